@@ -1,0 +1,1 @@
+"""Real-time virtual sensors for structural health monitoring."""

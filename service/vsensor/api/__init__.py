@@ -1,0 +1,1 @@
+"""Thin REST and WebSocket routes: they decode, delegate to `streams`, and encode."""

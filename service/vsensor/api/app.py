@@ -1,0 +1,75 @@
+"""The FastAPI application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from vsensor.api.access import Access
+from vsensor.api.responses import error_response
+from vsensor.api.routes import rest_routes
+from vsensor.api.schemas import ErrorReply
+from vsensor.api.service import Service
+from vsensor.api.sockets import socket_routes
+from vsensor.errors import VsensorError, first_fault
+from vsensor.settings import Settings
+
+_DESCRIPTION = """Serves a failed sensor's signal, estimated from its neighbours and labelled as an estimate.
+
+The examples use the shipped `six-dof` model, and work in the order shown. Two WebSockets are not listed here:
+`/v1/streams/{stream}/ingest` takes the frames of `samples`, and `/v1/streams/{stream}/live` pushes results."""
+
+
+def create_app(settings: Settings) -> FastAPI:
+    service = Service(settings)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        await service.close()
+
+    app = FastAPI(
+        title="vsensor", version=version("vsensor"), description=_DESCRIPTION, lifespan=lifespan, redoc_url=None
+    )
+    app.add_middleware(Access, settings=settings)
+    app.include_router(rest_routes(service))
+    app.include_router(socket_routes(service))
+
+    @app.get("/healthz")
+    async def alive() -> dict[str, str]:
+        return {"status": "alive"}
+
+    @app.get("/readyz", responses={503: {"model": ErrorReply}})
+    def ready() -> dict[str, str]:
+        """Whether frames can be stored now. Every model has run once by the time that this answers."""
+        service.store.probe()
+        return {"status": "ready"}
+
+    @app.exception_handler(VsensorError)
+    async def refused(_: Request, error: VsensorError) -> Response:
+        return error_response(error)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(request: Request, error: RequestValidationError) -> Response:
+        untyped = request.method == "PUT" and "json" not in request.headers.get("content-type", "")
+        cause = (
+            "the body must be JSON, sent with Content-Type: application/json"
+            if untyped
+            else first_fault(error.errors())
+        )
+        return error_response(VsensorError(f"The request is not valid: {cause}."))
+
+    @app.exception_handler(HTTPException)
+    async def unrouted(_: Request, error: HTTPException) -> Response:
+        code = "too_large" if error.status_code == 413 else HTTPStatus(error.status_code).name.lower()
+        return error_response(VsensorError(error.detail, code), error.status_code, dict(error.headers or {}))
+
+    if settings.write_token:  # `Access` does the checking; this gives the docs page its field for the token.
+        described = app.openapi()
+        described["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        described["security"] = [{"token": []}]
+    return app

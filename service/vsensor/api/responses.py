@@ -1,0 +1,21 @@
+"""Replies over HTTP, and the status of each kind of error."""
+
+from typing import Any
+
+from starlette.responses import Response
+
+from vsensor.errors import Conflict, NotFound, TooLarge, Unavailable, VsensorError
+from vsensor.wire import text
+
+_STATUSES = {NotFound: 404, Conflict: 409, TooLarge: 413, Unavailable: 503}
+
+
+def json_response(content: Any) -> Response:
+    return Response(text.dumps(content), media_type="application/json")
+
+
+def error_response(error: VsensorError, status: int | None = None, headers: dict[str, str] | None = None) -> Response:
+    status = status or (500 if error.code == "internal" else _STATUSES.get(type(error), 422))
+    return Response(
+        text.encode_error(error), status, {"Retry-After": "1"} if status == 503 else headers, "application/json"
+    )

@@ -1,0 +1,122 @@
+"""The REST routes. Those that read are plain functions, which FastAPI runs outside the event loop."""
+
+import asyncio
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Query, Request, Response
+
+from vsensor.api import schemas
+from vsensor.api.responses import json_response
+from vsensor.api.service import Answer, Job, Service
+from vsensor.errors import VsensorError
+from vsensor.streams import control, views
+from vsensor.wire import text
+
+MAX_POINTS = 100_000
+_BINARY = "application/octet-stream"
+_TIME = "Epoch milliseconds, or ISO 8601 with a zone. Included."
+
+ModelName = Annotated[str, Path(examples=["six-dof"])]
+StreamName = Annotated[str, Path(examples=["rig"])]
+ChannelName = Annotated[str, Path(examples=["dof4"])]
+
+_FRAME_EXAMPLE = {
+    "index": 0,
+    "samples": {f"dof{n}": [None] * 3 if n == 4 else [900.0 * n, 700.0 * n, 400.0 * n] for n in range(1, 7)},
+}
+_FRAME_BODY = {
+    "required": True,
+    "content": {
+        "application/json": {"schema": text.FrameBody.model_json_schema() | {"examples": [_FRAME_EXAMPLE]}},
+        _BINARY: {"schema": {"type": "string", "format": "binary"}},
+    },
+}
+
+
+def rest_routes(service: Service) -> APIRouter:
+    error: dict[str, Any] = {"model": schemas.ErrorReply, "description": "Refused. The message names the cause."}
+    router = APIRouter(prefix="/v1", responses={"4XX": error, 503: error | {"description": "Redis is away. Retry."}})
+    store = service.store
+
+    def named_card(name: str) -> dict[str, Any]:
+        return {"name": name} | service.models[name].card.model_dump()
+
+    @router.get("/models", response_model=list[schemas.NamedCard])
+    def list_models() -> Response:
+        return json_response([named_card(name) for name in service.models.engines])
+
+    @router.get("/models/{name}", response_model=schemas.NamedCard)
+    def get_model(name: ModelName) -> Response:
+        return json_response(named_card(name))
+
+    @router.put("/streams/{stream}", response_model=schemas.StreamInfo)
+    async def put_stream(stream: StreamName, body: schemas.StreamBody) -> Response:
+        """Create the stream, or move it to another model or version. Repeating it is harmless."""
+        card = service.models[body.model].card
+        found = await service.change(
+            stream, lambda: control.put_stream(store, stream, body.model, card, body.wait_seconds)
+        )
+        return json_response(views.describe(found))
+
+    @router.post(
+        "/streams/{stream}/samples", response_model=schemas.FrameReply, openapi_extra={"requestBody": _FRAME_BODY}
+    )
+    async def post_samples(stream: StreamName, request: Request) -> Response:
+        """Store a frame and return the rows that it made final. A binary frame gets a binary reply."""
+        is_binary = request.headers.get("content-type", "").startswith(_BINARY)
+        answers: asyncio.Queue[Answer] = asyncio.Queue()
+        service.submit(Job(stream, await request.body(), is_binary, answers.put_nowait))
+        if isinstance(answer := await answers.get(), VsensorError):
+            raise answer
+        return Response(answer, media_type=_BINARY if is_binary else "application/json")
+
+    @router.get("/streams", response_model=list[schemas.StreamInfo])
+    def list_streams() -> Response:
+        return json_response([views.describe(found) for name in store.names() if (found := store.load(name))])
+
+    @router.get("/streams/{stream}", response_model=schemas.StreamInfo)
+    def get_stream(stream: StreamName) -> Response:
+        return json_response(views.describe(control.existing(store, stream)))
+
+    @router.get("/streams/{stream}/latest", response_model=list[schemas.LatestRow])
+    def get_latest(stream: StreamName) -> Response:
+        """Each channel in the last final row."""
+        return json_response(views.latest(store, control.existing(store, stream)))
+
+    @router.get("/streams/{stream}/channels/{channel:path}/series", response_model=list[schemas.SeriesRow])
+    def get_series(
+        stream: StreamName,
+        channel: ChannelName,
+        start: Annotated[str | None, Query(alias="from", description=_TIME)] = None,
+        to: Annotated[str | None, Query(description=_TIME)] = None,
+        max_points: Annotated[int, Query(ge=1, le=MAX_POINTS)] = 2000,
+    ) -> Response:
+        """Final rows. Past `max_points`, buckets with `min` and `max`, marked by their worst source."""
+        from_ms, to_ms = (
+            text.parse_time(value, f"`{key}`") if value else None for key, value in (("from", start), ("to", to))
+        )
+        return json_response(views.series(store, control.existing(store, stream), channel, from_ms, to_ms, max_points))
+
+    @router.put("/streams/{stream}/channels/{channel:path}", response_model=schemas.StreamChannel)
+    async def put_mode(stream: StreamName, channel: ChannelName, body: schemas.ModeBody) -> Response:
+        """`virtual` always serves the estimate, `measured` never does, and `auto` does where there is no sample."""
+        found = await service.change(stream, lambda: control.set_mode(store, stream, channel, body.mode))
+        return json_response(views.describe(found)["channels"][found.config.column(channel)])
+
+    @router.get("/streams/{stream}/events", response_model=list[schemas.Event])
+    def get_events(
+        stream: StreamName,
+        after: Annotated[
+            int | None, Query(ge=0, le=2**32, description="An id. Without it, the newest are given.")
+        ] = None,
+        limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
+    ) -> Response:
+        """Changes of health, mode and model, in the order in which they were stored."""
+        return json_response(store.events(control.existing(store, stream).name, after, limit))
+
+    @router.delete("/streams/{stream}", status_code=204)
+    async def delete_stream(stream: StreamName) -> None:
+        """Delete the stream with all its rows and events."""
+        await service.change(stream, lambda: store.delete(control.existing(store, stream).name))
+
+    return router

@@ -1,0 +1,106 @@
+"""Request bodies, and the shapes of replies for the OpenAPI description."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from vsensor.core.card import Card
+from vsensor.core.results import Mode
+
+Source = Literal["measured", "virtual", "missing"]
+
+
+class StreamBody(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", json_schema_extra={"examples": [{"model": "six-dof"}]})
+
+    model: str
+    wait_seconds: float | None = Field(
+        None,
+        ge=0,
+        allow_inf_nan=False,
+        description="How far a channel may lag before rows go on without it. At first 2.",
+    )
+
+
+class ModeBody(BaseModel):
+    model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"mode": "virtual"}]})
+
+    mode: Mode
+
+
+class NamedCard(Card):
+    name: str
+
+
+class StreamChannel(BaseModel):
+    name: str
+    unit: str
+    stored: int = Field(description="One past this channel's last row.")
+    mode: Mode
+
+
+class StreamInfo(BaseModel):
+    name: str
+    model: str
+    version: str
+    rate_hz: float
+    wait_seconds: float
+    start: float | None = Field(description="The time of row 0, in epoch milliseconds.")
+    stored: int = Field(description="One past the last row of the leading channel.")
+    final: int = Field(description="The rows before this one are served.")
+    channels: list[StreamChannel]
+
+
+class ReplyChannel(BaseModel):
+    value: list[float | None]
+    sigma: list[float | None]
+    source: list[Source]
+
+
+class FrameReply(BaseModel):
+    stored: int = Field(description="The row that this gateway resumes from.")
+    index: int = Field(description="The first of the rows that this frame made final.")
+    channels: dict[str, ReplyChannel] = Field(description="Only those with a row that is not measured.")
+
+
+class LatestRow(BaseModel):
+    channel: str
+    time: float | None
+    value: float | None
+    unit: str
+    sigma: float | None = Field(description="The error of a virtual value; otherwise null.")
+    source: Source
+    health: str
+
+
+class SeriesRow(BaseModel):
+    time: float
+    value: float | None
+    measured: float | None
+    estimate: float | None
+    sigma: float | None = Field(description="The error of `estimate`.")
+    source: Source
+    health: str
+    model: str = Field(description="The model's version.")
+    min: float | None = Field(None, description="Only in buckets.")
+    max: float | None = Field(None, description="Only in buckets.")
+
+
+class Event(BaseModel):
+    id: int
+    time: float
+    index: int = Field(description="The first row that the change applies to.")
+    type: Literal["health", "mode", "model"]
+    channel: str | None
+    old: str = Field(alias="from")
+    to: str
+    reason: str
+
+
+class ErrorDetail(BaseModel):
+    code: str
+    message: str
+
+
+class ErrorReply(BaseModel):
+    error: ErrorDetail

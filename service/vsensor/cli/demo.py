@@ -1,0 +1,103 @@
+import math
+import tempfile
+import threading
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from itertools import count, islice
+from pathlib import Path
+
+import numpy as np
+import uvicorn
+from rich.live import Live
+
+from vsensor.api.app import create_app
+from vsensor.cli import terminal
+from vsensor.cli.serve import UVICORN, prepared
+from vsensor.cli.tokens import given_token
+from vsensor.client import Client
+from vsensor.core.results import MEASURED, SOURCES, VIRTUAL
+from vsensor.errors import VsensorError
+from vsensor.settings import SHIPPED_MODELS
+from vsensor.streams.frames import Frame
+from vsensor_training.structures.catalogue import simulate
+
+_FAILING = {"six-dof": "dof4", "beam": "loc06", "frame": "CU_3"}
+_SEED = 1  # The shipped models were trained on seed 0, so none has seen these recordings.
+_TICK_S, _FAIL_AT_S = 0.1, 2
+_ROUND_S = 300  # The streams are then made anew, or a demo left running would fill Redis.
+_HEADINGS = ["Stream", "Sensor", "Source", "Truth", "Estimate", "Sigma", "Error", "Unit", "NRMSE"]
+
+
+def run(arguments: Namespace) -> None:
+    console = terminal.console()
+    with nullcontext(arguments.url) if arguments.url else _own_service(arguments) as url:
+        client = Client(url, given_token("write", arguments.token_dir))
+        print(f"Each structure loses a sensor after {_FAIL_AT_S} s. Ctrl-C stops the demo.")
+        print(f"Try {url}/v1/streams/demo-beam/latest and {url}/docs.", flush=True)
+        rigs = [_Rig(structure, sensor) for structure, sensor in _FAILING.items()]
+        rows = (row for _ in count() for row in zip(*(rig.round(client) for rig in rigs), strict=True))
+        ticks = math.ceil(arguments.seconds / _TICK_S) if arguments.seconds else None
+        due = time.monotonic()
+        with Live(console=console, auto_refresh=False) as live:
+            for tick, shown in enumerate(islice(rows, ticks)):
+                live.update(table := terminal.table(_HEADINGS, shown), refresh=True)
+                if not console.is_terminal and tick % 10 == 0:  # A log gets a table a second.
+                    console.print(table)
+                due += _TICK_S
+                time.sleep(max(due - time.monotonic(), 0))
+
+
+class _Rig:
+    """One simulated structure, which knows the truth that it keeps from the service."""
+
+    def __init__(self, structure: str, sensor: str) -> None:
+        recording = next(islice(simulate(structure, _SEED), 1 if structure == "beam" else 0, None))
+        assert recording.rate_hz is not None
+        self._model, self._sensor, self._recording, self._rate_hz = (structure, sensor, recording, recording.rate_hz)
+        self._column = recording.names.index(sensor)
+
+    def round(self, client: Client) -> Iterator[list[str]]:
+        """Stream from row 0, and yield a row of the table for each frame."""
+        stream, truths = f"demo-{self._model}", self._recording.data[:, self._column]
+        with suppress(VsensorError):  # Most likely there is none; any other cause meets the next call too.
+            client.call("DELETE", stream)
+        client.call("PUT", stream, {"model": self._model})
+        squared_error = squared_truth = 0.0
+        for reply in client.send(stream, self._frames(), ahead=1):
+            truth = truths.take(range(reply.first_row, reply.first_row + len(reply.value)), mode="wrap")
+            source, numbers = MEASURED, [*truth[-1:], *[math.nan] * 4][:4]
+            if self._sensor in reply.channels:
+                at = reply.channels.index(self._sensor)
+                value, virtual, source = (reply.value[:, at], reply.source[:, at] == VIRTUAL, reply.source[-1, at])
+                squared_error += np.square(value - truth)[virtual].sum()
+                squared_truth += np.square(truth)[virtual].sum()
+                numbers = [truth[-1], value[-1], reply.sigma[-1, at], value[-1] - truth[-1]]
+            figures = [f"{'-' if math.isnan(number) else format(number, '.5g'):>8}" for number in numbers]
+            nrmse = f"{math.sqrt(squared_error / squared_truth):.3f}" if squared_truth else "-"
+            yield [stream, self._sensor, SOURCES[source], *figures, self._recording.channels[self._column].unit, nrmse]
+
+    def _frames(self) -> Iterator[Frame]:
+        for tick in range(round(_ROUND_S / _TICK_S)):
+            start, stop = (round(at * _TICK_S * self._rate_hz) for at in (tick, tick + 1))
+            values = self._recording.data.take(range(start, stop), axis=0, mode="wrap")
+            if tick * _TICK_S >= _FAIL_AT_S:
+                values[:, self._column] = np.nan
+            yield Frame(tuple(self._recording.names), values, start)
+
+
+@contextmanager
+def _own_service(arguments: Namespace) -> Iterator[str]:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        prepared(arguments, SHIPPED_MODELS, arguments.data or Path(scratch)) as (settings, listener, url),
+    ):
+        server = uvicorn.Server(uvicorn.Config(create_app(settings), **UVICORN))
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join()

@@ -1,0 +1,146 @@
+"""The command line's options. It imports nothing heavy, so that --help is quick."""
+
+import argparse
+import math
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}. See `{self.prog} --help`.\n")
+
+    def setting(self, name: str, default: object = None, **options: Any) -> None:
+        """An option that is also an environment variable."""
+        variable = f"VSENSOR_{name.upper().replace('-', '_')}"
+        options["help"] += f" [{variable}]"
+        self.add_argument(f"--{name}", default=os.environ.get(variable) or default, **options)
+
+
+def _number(kind: Callable[[str], float], wanted: str, holds: Callable[[float], bool]) -> Callable[[str], float]:
+    def convert(text: str) -> float:
+        try:
+            if math.isfinite(value := kind(text)) and holds(value):
+                return value
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}")
+
+    return convert
+
+
+_count = _number(int, "a whole number above 0", lambda value: value > 0)
+_whole = _number(int, "a whole number from 0", lambda value: value >= 0)
+_seed = _number(int, "a whole number from 0 to 4294967295", lambda value: 0 <= value < 2**32)
+_port = _number(int, "a port from 0 to 65535", lambda value: 0 <= value < 2**16)
+_positive = _number(float, "a number above 0", lambda value: value > 0)
+_speed = _number(float, "a number from 0", lambda value: value >= 0)
+
+
+def _band(text: str) -> tuple[float, float]:
+    low, colon, high = text.partition(":")
+    if not colon:
+        raise argparse.ArgumentTypeError(f"{text!r} is not LO:HI in Hz")
+    return _positive(low), _positive(high)
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def parse(words: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(prog="vsensor", description="Serves a failed sensor's signal, estimated from its neighbours.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> _Parser:
+        return commands.add_parser(name, help=summary, description=summary)
+
+    demo = command("demo", "Stream simulated structures into the shipped models, and fail a sensor on each.")
+    _listening(demo, "a temporary folder")
+    demo.setting("url", help="feed the service at this URL, and start none")
+    demo.setting("seconds", type=_positive, help="stop after this long (default: at Ctrl-C)")
+
+    serve = command("serve", "Run the service. Tokens come from VSENSOR_WRITE_TOKEN and VSENSOR_READ_TOKEN.")
+    _listening(serve, "the user's data folder")
+    serve.setting("models", type=Path, metavar="DIR", help="a folder of bundles (default: the shipped ones)")
+    serve.setting("workers", 1, type=_count, metavar="N", help="processes that share the port (default: 1)")
+
+    _training(command("train", "Learn a model from healthy recordings, and write its bundle."))
+
+    evaluate = command("evaluate", "Score a bundle on other recordings.")
+    evaluate.add_argument("bundle", type=Path)
+    evaluate.add_argument("files", type=Path, nargs="+")
+    evaluate.add_argument("--json", action="store_true", help="print JSON in place of a table")
+
+    fill = command("fill", "Repair a recording offline, one output row for each input row.")
+    fill.add_argument("bundle", type=Path)
+    fill.add_argument("file", type=Path)
+    fill.add_argument("--out", type=Path, required=True, metavar="FILE", help="the CSV file to write")
+    fill.add_argument("--faulty", action="append", default=[], metavar="CH", help="replace all of this channel")
+
+    replay = command("replay", "Send a recording as a gateway would. The token comes from VSENSOR_WRITE_TOKEN.")
+    replay.add_argument("file", type=Path)
+    replay.add_argument("--url", required=True, help="the service, as in http://127.0.0.1:8000")
+    replay.add_argument("--stream", required=True)
+    replay.add_argument("--model", help="first create the stream on this model")
+    replay.add_argument(
+        "--speed", type=_speed, default=1, metavar="X", help="times real time; 0 is no pacing (default: 1)"
+    )
+    replay.add_argument("--frame-rows", type=_count, metavar="N", help="rows a frame (default: a tenth of a second)")
+    replay.add_argument(
+        "--index", type=_whole, default=0, metavar="N", help="the row at which the file begins (default: 0)"
+    )
+
+    simulate = command("simulate", "Write recordings of a simulated structure.")
+    simulate.add_argument("structure", choices=["six-dof", "beam", "frame"])
+    simulate.add_argument("--out", type=Path, required=True, metavar="DIR")
+    simulate.add_argument("--seed", type=_seed, default=0)
+    simulate.add_argument(
+        "--motions", type=Path, metavar="DIR", help="frame: PEER AT2 records in place of synthetic ones"
+    )
+    simulate.add_argument("--scale", type=_positive, help="frame: what multiplies the ground motions (default: 0.2)")
+    return parser.parse_args(words)
+
+
+def _listening(parser: _Parser, default_data: str) -> None:
+    parser.setting("host", "127.0.0.1", metavar="H", help="any but loopback needs a write token (default: 127.0.0.1)")
+    parser.setting("port", 8000, type=_port, metavar="N", help="0 takes a free one (default: 8000)")
+    parser.setting("redis", metavar="URL", help="a Redis 7 or Valkey server (default: start one)")
+    parser.setting(
+        "data", type=Path, metavar="DIR", help=f"where a started Redis keeps its files (default: {default_data})"
+    )
+    parser.setting(
+        "token-dir", type=Path, metavar="DIR", help="keep tokens here, generated once, unless they are given"
+    )
+
+
+def _training(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("files", type=Path, nargs="+", help=".npz or CSV recordings with the same channels")
+    add("--out", type=Path, required=True, metavar="DIR", help="the bundle; the folder's name is the model's")
+    add("--kind", choices=["linear", "response-cnn", "cwt-cnn"], default="linear", help="(default: linear)")
+    add("--target", action="append", default=[], metavar="CH", help="a channel to train for (default: all)")
+    add("--references", type=_names, default=[], metavar="CH,...", help="what to estimate from (default: chosen)")
+    add("--rate", type=_positive, metavar="HZ", help="the sample rate, for files that state none")
+    add("--lookahead", type=_whole, metavar="N", help="later rows to wait for (default: 16; response-cnn 0)")
+    add("--band", type=_band, metavar="LO:HI", help="cwt-cnn: the wavelets' range in Hz (default: 1:10)")
+    add("--seed", type=_seed, default=0)
+
+    add = parser.add_argument_group("both networks (defaults: response-cnn, cwt-cnn)").add_argument
+    add("--steps", type=_count, metavar="N", help="at most this many (20000, 10000)")
+    add("--batch-size", type=_count, metavar="N", help="(100, 32)")
+    add("--learning-rate", type=_positive, metavar="X", help="at the first step (0.001, 0.003)")
+    add("--patience", type=_count, metavar="N", help="stop after N steps with no gain (a quarter of the steps)")
+
+    add = parser.add_argument_group("response-cnn").add_argument
+    add("--window", type=_count, metavar="N", help="n_t, the rows it sees (24)")
+    add("--kernel1", type=_count, metavar="N", help="k_1 (8)")
+    add("--kernel2", type=_count, metavar="N", help="k_2 (5)")
+    add("--filters", type=_count, metavar="N", help="c (20)")
+    add("--hidden", type=_count, metavar="N", help="h (5)")
+    add("--activation", choices=["tanh", "sigmoid", "relu"], help="(tanh)")

@@ -1,0 +1,49 @@
+import time
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator
+
+from vsensor.cli import terminal
+from vsensor.cli.matching import matched
+from vsensor.cli.tokens import given_token
+from vsensor.client import Client
+from vsensor.core.card import Channel
+from vsensor.core.results import VIRTUAL
+from vsensor.errors import VsensorError, listed
+from vsensor.recordings import read
+from vsensor.streams.frames import Frame
+
+_MAX_DEFAULT_ROWS = 2000
+
+
+def run(arguments: Namespace) -> None:
+    client, name = Client(arguments.url, given_token("write")), arguments.stream
+    recording = read(arguments.file)
+    stream = client.call("PUT", name, {"model": arguments.model}) if arguments.model else client.call("GET", name)
+    rate_hz, channels = stream["rate_hz"], [Channel.model_validate(channel) for channel in stream["channels"]]
+    columns = matched(recording, channels, rate_hz, "the stream")
+    if extra := [name for column, name in enumerate(recording.names) if column not in columns.values()]:
+        raise VsensorError(
+            f"The stream has no channel {listed(extra)}. Remove that from {arguments.file}, or train with it."
+        )
+    names = tuple(columns)
+    samples, rows_per_s = recording.arranged(names, columns), rate_hz * arguments.speed
+    step = arguments.frame_rows or min(
+        max(round(rows_per_s / 10), 1) if rows_per_s else _MAX_DEFAULT_ROWS, _MAX_DEFAULT_ROWS
+    )
+
+    def frames() -> Iterator[Frame]:
+        began = time.monotonic()
+        for at in progress.track(range(0, len(samples), step), description="replay"):
+            values = samples[at : at + step]
+            if rows_per_s:
+                time.sleep(max(began + (at + len(values)) / rows_per_s - time.monotonic(), 0))
+            yield Frame(names, values, arguments.index + at)
+
+    virtual: Counter[str] = Counter()
+    with terminal.progress() as progress:
+        for reply in client.send(name, frames()):
+            virtual.update(dict(zip(reply.channels, (reply.source == VIRTUAL).sum(axis=0).tolist(), strict=True)))
+    for channel, rows in (+virtual).items():
+        print(f"{channel}: {rows} rows virtual")
+    print(f"Sent {len(samples)} rows; {name} is stored up to row {reply.stored}.")

@@ -1,0 +1,59 @@
+from argparse import Namespace
+from dataclasses import fields, replace
+from typing import Any
+
+from vsensor.cli import terminal
+from vsensor.core.scores import SCORE_HEADINGS, score_rows
+from vsensor.errors import VsensorError
+from vsensor.recordings import read
+from vsensor.runtime.bundle import check_replaceable
+from vsensor_training.options import SCHEDULES, Options, ResponseShape, Schedule
+from vsensor_training.report import render
+from vsensor_training.train import train
+
+
+def run(arguments: Namespace) -> None:
+    options = _options(arguments)
+    check_replaceable(arguments.out)
+    recordings = [read(path) for path in arguments.files]
+    with terminal.progress() as progress:
+        bundle = train(recordings, options, progress)
+    card = bundle.save(arguments.out, render(bundle.card))
+
+    for network in card.networks:
+        chosen = "" if options.references else " (chosen from the data)"
+        band = f", wavelets {network.wavelet.low_hz:g} to {network.wavelet.high_hz:g} Hz" if network.wavelet else ""
+        print(
+            f"{card.kind} for {network.target}: references {', '.join(network.references)}{chosen}{band}; "
+            f"{network.steps_run} steps; the graph matches Keras to {network.export_error:.1e} of the RMS."
+        )
+    print(
+        f"linear: references {', '.join(card.linear.references)}, whichever are healthy; "
+        f"history {card.linear.history}, look-ahead {card.linear.lookahead}, ridge {card.linear.ridge:g}."
+    )
+    print("Each channel estimated from the others, on held-out blocks of time:")
+    terminal.console().print(terminal.table(SCORE_HEADINGS, score_rows(card, card.scores)))
+    print(f"Wrote {arguments.out}, version {card.version}.")
+
+
+def _options(arguments: Namespace) -> Options:
+    def given(names: list[str], applies: bool) -> dict[str, Any]:
+        values = {name: getattr(arguments, name) for name in names if getattr(arguments, name) is not None}
+        if values and not applies:
+            option = next(iter(values)).replace("_", "-")
+            raise VsensorError(f"--{option} does not apply to --kind {kind}. Leave it out, or choose another kind.")
+        return values
+
+    kind = arguments.kind
+    schedule = given([field.name for field in fields(Schedule)], kind in SCHEDULES)
+    return Options(
+        kind=kind,
+        targets=arguments.target,
+        references=arguments.references,
+        rate_hz=arguments.rate,
+        lookahead=arguments.lookahead,
+        band_hz=given(["band"], kind == "cwt-cnn").get("band"),
+        seed=arguments.seed,
+        schedule=replace(SCHEDULES[kind], **schedule) if schedule else None,
+        shape=ResponseShape(**given([field.name for field in fields(ResponseShape)], kind == "response-cnn")),
+    )

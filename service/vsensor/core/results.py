@@ -1,0 +1,52 @@
+"""What is known of each sample: the measurement, the estimate, and the labels that say which is served."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Flags = NDArray[np.bool_]
+Integers = NDArray[np.integer[Any]]
+Mode = Literal["auto", "virtual", "measured"]
+
+# The codes are stored and sent, so they never change. Zero is "missing" in both lists: memory that
+# was never written claims nothing. Sources run from worst to best.
+SOURCES = np.array(["missing", "virtual", "measured"], dtype=object)
+MISSING, VIRTUAL, MEASURED = range(3)
+HEALTHS = np.array(["missing", "ok", "disabled"], dtype=object)
+OK, DISABLED = 1, 2
+
+CELL = np.dtype([("estimate", "<f4"), ("sigma", "<f4"), ("source", "u1"), ("health", "u1")])
+
+
+def blank_cells(rows: int, channels: int) -> NDArray[np.void]:
+    return np.full((rows, channels), np.array((np.nan, np.nan, MISSING, MISSING), CELL))
+
+
+@dataclass(slots=True)
+class Results:
+    """Consecutive rows from `index`. Both arrays are (time, channel), and NaN is "no number"."""
+
+    index: int
+    measured: Floats
+    cells: NDArray[np.void]
+
+    @property
+    def stop(self) -> int:
+        return self.index + len(self.cells)
+
+    @property
+    def value(self) -> Floats:
+        """The number that each cell's source names."""
+        return np.choose(self.cells["source"], (np.float32("nan"), self.cells["estimate"], self.measured))
+
+    @property
+    def value_sigma(self) -> Floats:
+        """The error of `value`, which is known only where that is the estimate."""
+        return np.where(self.cells["source"] == VIRTUAL, self.cells["sigma"], np.float32("nan"))
+
+    def between(self, start: int, stop: int) -> "Results":
+        rows = slice(start - self.index, stop - self.index)
+        return Results(start, self.measured[rows], self.cells[rows])

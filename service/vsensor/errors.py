@@ -1,0 +1,42 @@
+"""Expected failures. A message names the cause and the remedy; transports choose their own status codes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+
+class VsensorError(Exception):
+    """A failure that the user can mend. `code` is for programs, the message for people."""
+
+    def __init__(self, message: str, code: str = "invalid") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class NotFound(VsensorError):
+    """No such stream, model or channel."""
+
+
+class Conflict(VsensorError):
+    """The request contradicts what is stored."""
+
+
+class TooLarge(VsensorError):
+    """The request is past a stated limit."""
+
+
+class Unavailable(VsensorError):
+    """The store cannot be used now; the same request may succeed later."""
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    """Names for a message: quoted, so that they stay on one line, and cut short when there are many."""
+    shown = [repr(name[:80]) for name in islice(names, most + 1)]
+    return ", ".join(shown[:most] + ["..."] * (len(shown) > most))
+
+
+def first_fault(faults: Sequence[Mapping[str, Any]]) -> str:
+    """Where a document first departs from its schema, and how, from the `errors()` of pydantic."""
+    fault = faults[0]
+    place = ".".join(str(part)[:80] for part in fault["loc"])
+    return f"{place}: {fault['msg']}" if place else str(fault["msg"])

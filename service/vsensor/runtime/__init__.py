@@ -1,0 +1,1 @@
+"""From a bundle on disk to a running engine."""

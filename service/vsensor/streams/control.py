@@ -1,0 +1,121 @@
+"""An operator's changes to a stream. Each applies from the first row that is not final."""
+
+import re
+import secrets
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from vsensor.core.card import Card
+from vsensor.core.engine import Override
+from vsensor.core.results import OK, Mode
+from vsensor.errors import Conflict, NotFound, TooLarge, Unavailable, VsensorError, listed
+from vsensor.store.records import Change, Config, Cursor, ModelSpan, Stream
+from vsensor.store.store import Store
+from vsensor.streams.events import event
+
+ATTEMPTS = 50  # At a commit that other replicas keep overtaking.
+DEFAULT_WAIT_S = 2.0
+MAX_WAIT_CELLS = 32_000_000  # The rows that wait for a late channel are held in memory.
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
+
+
+def contended() -> Unavailable:
+    return Unavailable("Other writers keep changing the stream. Try again.", "contended")
+
+
+def checked_name(name: str) -> str:
+    """A name goes into Redis keys, where a brace or a colon would mean something."""
+    if not _NAME.fullmatch(name):
+        raise VsensorError(
+            f"{listed([name])} cannot name a stream. Use up to 64 letters, digits, '_', '.' and '-', "
+            "beginning with a letter or a digit.",
+            "bad_name",
+        )
+    return name
+
+
+def existing(store: Store, name: str) -> Stream:
+    stream = store.load(checked_name(name))
+    if stream is None:
+        raise NotFound(f"There is no stream {name!r}. Create it with PUT /v1/streams/{name}.", "unknown_stream")
+    return stream
+
+
+def put_stream(store: Store, name: str, model: str, card: Card, wait_seconds: float | None) -> Stream:
+    """Create a stream, or move it to the model as it is now. What is already so is left alone."""
+    checked_name(name)
+    most_s = MAX_WAIT_CELLS / len(card.channels) / card.rate_hz
+    if wait_seconds is not None and wait_seconds > most_s:
+        raise TooLarge(f"With this model's channels and rate, wait_seconds can be at most {most_s:g}.", "too_large")
+
+    def plan() -> Change:
+        stream, width = store.load(name), len(card.channels)
+        if stream is None:
+            config = Config(
+                id=secrets.token_hex(4),
+                channels=card.channels,
+                rate_hz=card.rate_hz,
+                wait_seconds=min(DEFAULT_WAIT_S, most_s) if wait_seconds is None else wait_seconds,
+                models=[ModelSpan(index=0, name=model, version=card.version)],
+            )
+            return Change(name, None, config, Cursor(0, 0, [0] * width, [OK] * width))
+        config, final = stream.config, stream.cursor.final
+        updates: dict[str, Any] = {} if wait_seconds in (None, config.wait_seconds) else {"wait_seconds": wait_seconds}
+        old, events = config.models[-1], []
+        if (old.name, old.version) != (model, card.version):
+            _check_fit(config, model, card)
+            updates["models"] = [*config.models, ModelSpan(index=final, name=model, version=card.version)]
+            reason = f"An operator moved the stream from {old.name} to {model}."
+            events.append(event(config, final, "model", None, old.version, card.version, reason))
+        return _reconfigured(stream, updates, events)
+
+    stream = _commit(store, plan)
+    store.register(name)
+    return stream
+
+
+def set_mode(store: Store, name: str, channel: str, mode: Mode) -> Stream:
+    def plan() -> Change:
+        stream = existing(store, name)
+        config, final = stream.config, stream.cursor.final
+        column = config.column(channel)
+        overrides = {override.column: override for override in config.overrides}
+        old = overrides.get(column, Override(column, "auto"))
+        if old.mode == mode:
+            return _reconfigured(stream, {}, [])
+        ran_disabled = old.mode == "virtual" and final > config.origin
+        overrides[column] = replace(old, mode=mode, trusted_from=final if ran_disabled else old.trusted_from)
+        change = event(config, final, "mode", channel, old.mode, mode, f"An operator set it to {mode}.")
+        return _reconfigured(stream, {"overrides": list(overrides.values())}, [change])
+
+    return _commit(store, plan)
+
+
+def _check_fit(config: Config, model: str, card: Card) -> None:
+    if card.rate_hz != config.rate_hz:
+        difference = f"is for {card.rate_hz:g} Hz, and the stream runs at {config.rate_hz:g} Hz"
+    elif card.channels != config.channels:
+        odd = sorted({channel.name for channel in set(card.channels) ^ set(config.channels)})
+        difference = f"differs from the stream in {listed(odd) or 'the order of its channels'}"
+    else:
+        return
+    raise Conflict(
+        f"The model {model!r} {difference}. A stream's rate, channels and units are fixed: create a new stream.",
+        "model_mismatch",
+    )
+
+
+def _reconfigured(stream: Stream, updates: dict[str, Any], events: list[dict[str, Any]]) -> Change:
+    config = stream.config.model_copy(update=updates) if updates else stream.config
+    return Change(stream.name, stream, config, stream.cursor, events=events)
+
+
+def _commit(store: Store, plan: Callable[[], Change]) -> Stream:
+    for _ in range(ATTEMPTS):
+        (outcome,) = store.commit([plan()])
+        if isinstance(outcome, Unavailable):
+            raise outcome
+        if outcome is not None:
+            return outcome
+    raise contended()

@@ -1,0 +1,1 @@
+"""Fitting bundles and simulating structures. Only `networks` needs the `train` extra."""

@@ -1,0 +1,116 @@
+"""Training recordings on one set of channels, standardised and cut into folds of time."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from vsensor.core.card import MAX_CHANNELS, Channel, Scaling, TrainingFile
+from vsensor.core.results import Flags, Floats, Integers
+from vsensor.core.windows import window_sums
+from vsensor.errors import VsensorError, listed
+from vsensor.recordings import Recording
+
+FOLDS = 5
+HELD_OUT = FOLDS - 1  # This fold takes no part in any choice. It gives the scores and the error band.
+MIN_ROWS = 1000
+_BLOCKS = 20  # Each recording is cut into this many blocks of time, which take the folds in turn.
+_MIN_BLOCK_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`samples` is the recordings end to end, (time, channel), with a row of NaN after each to part them."""
+
+    channels: list[Channel]
+    rate_hz: float
+    samples: Floats
+    folds: Integers
+    spans: list[slice]
+    files: list[TrainingFile]
+
+    @property
+    def names(self) -> list[str]:
+        return [channel.name for channel in self.channels]
+
+    @cached_property
+    def moving(self) -> Flags:
+        """The channels that have a signal at all."""
+        moving: Flags = np.fmax.reduce(self.samples) > np.fmin.reduce(self.samples)
+        return moving
+
+    @cached_property
+    def scaling(self) -> Scaling:
+        columns = [column[~np.isnan(column)].astype(float) for column in self.samples.T]
+        return Scaling(
+            mean=[column.mean() if len(column) else 0 for column in columns],
+            std=[column.std() if moves else 1 for column, moves in zip(columns, self.moving, strict=True)],
+        )
+
+    @cached_property
+    def signals(self) -> Floats:
+        """Standardised samples. A channel that never moves is all zero, so that it spoils no window."""
+        return np.where(self.moving, (self.samples - np.array(self.scaling.mean)) / self.scaling.std, 0)
+
+    def whole_windows(self, history: int, lookahead: int, columns: Sequence[int] | slice = slice(None)) -> Flags:
+        """For each row, whether its window lies in one recording and has no gap in `columns`."""
+        bad = np.pad(np.isnan(self.signals[:, columns]).any(axis=1), (history, lookahead), constant_values=True)
+        whole: Flags = ~window_sums(bad[:, None], history + 1 + lookahead)[:, 0]
+        return whole
+
+    def columns(self, names: Collection[str], option: str) -> list[int]:
+        """The columns of the channels that an option names, each once."""
+        if unknown := [name for name in names if name not in self.names]:
+            raise VsensorError(f"{option} names {listed(unknown)}, but the channels are {listed(self.names, 40)}.")
+        if still := [name for name in names if not self.moving[self.names.index(name)]]:
+            raise VsensorError(f"{option} names {listed(still)}, which has no signal in these recordings.")
+        return [self.names.index(name) for name in dict.fromkeys(names)]
+
+    def too_little(self, rows: int, needed: int) -> VsensorError:
+        gaps = np.isnan(self.signals).sum(axis=0) - len(self.spans)
+        worst = [self.names[at] for at in np.argsort(-gaps) if gaps[at] > 0]
+        return VsensorError(
+            f"Too little training data: {rows} usable rows, where this model needs {needed}. Give longer recordings"
+            + (f", or ones with fewer gaps in {listed(worst, 3)}." if worst else ".")
+        )
+
+
+def assemble(recordings: Sequence[Recording], rate_hz: float | None) -> Dataset:
+    """Join recordings that have the same channels, in any order. `rate_hz` is for those that state none."""
+    first = recordings[0]
+    owner = "--rate" if rate_hz else str(first.path)
+    rate_hz = rate_hz or first.rate_hz
+    if rate_hz is None:
+        raise VsensorError(f"{first.path} does not state its sample rate. Give it with --rate HZ.")
+    if not 2 <= len(first.channels) <= MAX_CHANNELS:
+        raise VsensorError(f"A model takes 2 to {MAX_CHANNELS} channels, and {first.path} has {len(first.channels)}.")
+    channels, parts, folds, spans = first.channels, [], [], []
+    files: list[TrainingFile] = []
+    block = row = 0
+    for recording in recordings:
+        columns = recording.columns_of(channels, rate_hz, owner)
+        odd = [name for name in first.names if name not in columns]
+        odd += [name for at, name in enumerate(recording.names) if at not in columns.values()]
+        if odd:
+            raise VsensorError(
+                f"Only one of {first.path} and {recording.path} has {listed(odd)}. Give files with the same channels."
+            )
+        channels = [Channel(name=c.name, unit=c.unit or recording.channels[columns[c.name]].unit) for c in channels]
+        digest = recording.sha256()
+        if any(digest == known.sha256 for known in files):
+            raise VsensorError(f"{recording.path} repeats another file, so no row could be held out. Give it once.")
+        rows = len(recording.data)
+        files.append(TrainingFile(name=recording.path.name, sha256=digest, rows=rows))
+        parts += [recording.arranged(first.names, columns), np.full((1, len(channels)), np.nan, np.float32)]
+        blocks = int(np.clip(rows // _MIN_BLOCK_ROWS, 1, _BLOCKS))
+        folds.append((block + np.arange(rows + 1) * blocks // (rows + 1)) % FOLDS)
+        spans.append(slice(row, row + rows))
+        # Each recording begins on another fold, or the first seconds of every event would share one.
+        block, row = block + blocks + (blocks % FOLDS == 0), row + rows + 1
+    dataset = Dataset(channels, rate_hz, np.concatenate(parts), np.concatenate(folds), spans, files)
+    if (rows := sum(file.rows for file in files)) < MIN_ROWS:
+        raise dataset.too_little(rows, MIN_ROWS)
+    if dataset.moving.sum() < 2:
+        raise VsensorError("Fewer than two channels have a signal in these recordings, so there is nothing to learn.")
+    return dataset

@@ -1,0 +1,84 @@
+"""The network of "A dynamic strain prediction method for malfunction of sensors in buildings subjected to
+seismic loads using CWT and CNN"."""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+
+from vsensor.core.card import Wavelet
+from vsensor.core.networks import wavelet_maps
+from vsensor.core.results import Flags, Floats
+from vsensor.core.wavelets import WINDOW
+from vsensor.core.windows import padded
+from vsensor.errors import VsensorError
+from vsensor_training.networks.design import Examples
+from vsensor_training.networks.onnx_graph import GraphWriter
+
+_CYCLES = 5  # Of the lowest frequency, kept in each wavelet's past: 500 samples for 1 Hz at 100 Hz.
+_MAX_PAST = 2000
+
+
+class CwtCnn:
+    reference_counts = range(2, 3)
+    lags = range(-WINDOW // 2, WINDOW // 2)
+
+    def __init__(self, rate_hz: float, band_hz: tuple[float, float] | None, lookahead: int) -> None:
+        lowest_hz, highest_hz = _CYCLES * rate_hz / _MAX_PAST, 0.4 * rate_hz
+        if band_hz is None:  # The paper's band where the rate allows, or else the same share of the rate.
+            band_hz = (1, 10) if lowest_hz <= 1 and highest_hz >= 10 else (rate_hz / 100, rate_hz / 10)
+        low_hz, high_hz = band_hz
+        if not lowest_hz <= low_hz < high_hz <= highest_hz:
+            raise VsensorError(
+                f"At {rate_hz:g} Hz, --band must lie within {lowest_hz:g}:{highest_hz:g}, not {low_hz:g}:{high_hz:g}."
+            )
+        self._rate_hz = rate_hz
+        self._wavelet = Wavelet(
+            low_hz=low_hz, high_hz=high_hz, past=round(_CYCLES * rate_hz / low_hz), future=lookahead
+        )
+        self.wavelet: Wavelet | None = self._wavelet
+        self.history, self.lookahead = self._wavelet.past + WINDOW - 1, lookahead + WINDOW - 1
+        self.hyperparameters: dict[str, int | float | str] = {}
+
+    def examples(self, references: Floats, target: Floats, seen: Flags) -> Examples:
+        wavelet, starts = self._wavelet, np.arange(math.ceil(len(target) / WINDOW)) * WINDOW
+        extended = padded(references, wavelet.past, WINDOW + wavelet.future)[None]
+        maps = wavelet_maps(wavelet, self._rate_hz, extended, np.zeros_like(starts), starts + wavelet.past)
+        # A row's bands do not depend on where its window begins, so training may cut windows anywhere.
+        columns = np.column_stack([maps.reshape(-1, maps.shape[2])[: len(target)], target])
+        low, high = columns[seen].min(axis=0), columns[seen].max(axis=0)
+        low[2:-1], high[2:-1] = (low[2:-1].min(), high[2:-1].max())  # Equation 12, with one range for all bands.
+        scale = np.where(high > low, high - low, 1)
+        scaled = (columns - low) / scale
+        return Examples(scaled[:, :-1], scaled[:, -1], range(WINDOW), range(WINDOW), low, scale)
+
+    def build(self, references: int) -> Any:
+        return keras.Sequential(
+            [
+                keras.Input((WINDOW, references + self._wavelet.bands, 1)),
+                keras.layers.Conv2D(8, 9, padding="same", activation="sigmoid"),
+                keras.layers.AveragePooling2D(2),
+                keras.layers.Conv2D(16, 5, padding="same", activation="sigmoid"),
+                keras.layers.AveragePooling2D(2),
+                keras.layers.Flatten(),
+                keras.layers.Dense(64, activation="sigmoid"),
+                keras.layers.Dense(WINDOW, activation="sigmoid"),
+            ]
+        )
+
+    def export(self, model: Any, examples: Examples) -> bytes:
+        k1, b1, k2, b2, w1, c1, w2, c2 = model.get_weights()
+        graph = GraphWriter()
+        flow = graph.add("Div", graph.add("Sub", graph.INPUT, examples.offset[:-1]), examples.scale[:-1])
+        flow = graph.add("Unsqueeze", flow, np.array([1]))
+        for kernel, bias in ((k1, b1), (k2, b2)):
+            flow = graph.add("Conv", flow, kernel.transpose(3, 2, 0, 1), bias, pads=[len(kernel) // 2] * 4)
+            flow = graph.add("AveragePool", graph.add("Sigmoid", flow), kernel_shape=[2, 2], strides=[2, 2])
+        # Keras flattens with the filter last, and ONNX with it first.
+        w1 = w1.reshape(-1, len(b2), len(c1)).transpose(1, 0, 2).reshape(w1.shape)
+        flow = graph.add("Flatten", flow)
+        for weights, bias in ((w1, c1), (w2, c2)):
+            flow = graph.add("Sigmoid", graph.add("Gemm", flow, weights, bias))
+        graph.add("Add", graph.add("Mul", flow, examples.scale[-1:]), examples.offset[-1:])
+        return graph.finish(["windows", WINDOW, examples.inputs.shape[1]], ["windows", WINDOW])

@@ -1,0 +1,160 @@
+"""Fitting either network to one target, and checking its exported graph."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from vsensor.core.card import Network
+from vsensor.core.networks import predict
+from vsensor.core.results import Floats, Integers
+from vsensor.core.windows import padded
+from vsensor.errors import VsensorError
+from vsensor.runtime.sessions import open_graph
+from vsensor_training.dataset import HELD_OUT, Dataset
+from vsensor_training.networks.design import Design, Examples
+from vsensor_training.options import Schedule
+
+EXPORT_TOLERANCE = 1e-5
+_CHECK_ROWS = 1000
+_STEPS_PER_CHECK = 250
+_MAX_VALIDATION = 8192
+_MIN_EXAMPLES = 500
+
+tf.config.experimental.enable_op_determinism()
+
+
+def fit_network(
+    design: Design,
+    dataset: Dataset,
+    target: int,
+    references: Sequence[int],
+    schedule: Schedule,
+    seed: int,
+    advance: Callable[[int], None],
+) -> tuple[Network, bytes]:
+    """The network's part of the card, and its graph. `advance` is told of the steps taken."""
+    signals = np.nan_to_num(dataset.signals[:, [*references, target]]).astype(np.float32)
+    whole = dataset.whole_windows(design.history, max(design.lookahead, 0), [*references, target])
+    seen = whole & (dataset.folds != HELD_OUT)
+    if seen.sum() < _MIN_EXAMPLES:
+        raise dataset.too_little(int(seen.sum()), _MIN_EXAMPLES)
+    examples = design.examples(signals[:, :-1], signals[:, -1], seen)
+
+    # Three folds teach, the fourth says when to stop, and the last gives the score.
+    roles = np.maximum(dataset.folds - (HELD_OUT - 2), 0)
+    unmixed = whole & (roles == np.roll(roles, -examples.output_rows[-1]))
+    training, validation, held_out = parts = [np.flatnonzero(unmixed & (roles == role)) for role in range(3)]
+    if (fewest := min(map(len, parts))) < _MIN_EXAMPLES // 10:
+        raise dataset.too_little(fewest * 10, _MIN_EXAMPLES)
+
+    keras.utils.set_random_seed(seed)
+    model = design.build(len(references))
+    validation = validation[:: len(validation) // _MAX_VALIDATION + 1]
+    steps_run = _optimise(model, examples, training, validation, schedule, np.random.default_rng(seed), advance)
+    truth = signals[held_out[:, None] + examples.output_rows, -1]
+    misses = _keras_estimates(model, examples, held_out) - truth
+    if not np.isfinite(misses).all():
+        raise VsensorError(f"The network for {dataset.names[target]!r} diverged. Lower --learning-rate.")
+    network = Network(
+        target=dataset.names[target],
+        references=[dataset.names[column] for column in references],
+        history=design.history,
+        lookahead=design.lookahead,
+        wavelet=design.wavelet,
+        hyperparameters=design.hyperparameters | {k: v for k, v in asdict(schedule).items() if v is not None},
+        scaling={"offset": examples.offset.tolist(), "scale": examples.scale.tolist()},
+        steps_run=steps_run,
+        export_error=0,
+        held_out_nrmse=_rms(misses) / max(float(truth.std()), 1e-12),
+    )
+    graph = design.export(model, examples)
+    error = export_error(network, graph, model, examples, signals, dataset.rate_hz)
+    return network.model_copy(update={"export_error": error}), graph
+
+
+def export_error(
+    network: Network, graph: bytes, model: Any, examples: Examples, signals: Floats, rate_hz: float
+) -> float:
+    """Run the graph as the service does, on the target's strongest stretch, and refuse it if it is not Keras.
+
+    Returns the RMS difference over the target's RMS.
+    """
+    width, margin = len(examples.output_rows), network.history + abs(network.lookahead) + 1
+    last = max(len(signals) - margin - _CHECK_ROWS, 0)
+    start = int(np.clip(np.abs(signals[:, -1]).argmax() - _CHECK_ROWS // 2, min(margin, last), last)) // width * width
+    start = max(start, -min(examples.input_rows))
+    rows = np.arange(start, min(start + _CHECK_ROWS, len(signals) - width - max(examples.input_rows)), width)
+    expected = _keras_estimates(model, examples, rows).ravel()
+    block = padded(signals[:, :-1], network.history, margin)[start:][
+        : network.history + len(expected) + network.lookahead
+    ]
+    served = predict(network, open_graph(graph), rate_hz, block[None], np.array([start]))[0]
+    error = _rms(served - expected) / _rms(signals[start : start + len(expected), -1])
+    if not error <= EXPORT_TOLERANCE:
+        raise VsensorError(
+            f"The exported graph for {network.target!r} differs from Keras by {error:.1e} of the signal's RMS, "
+            f"past the limit of {EXPORT_TOLERANCE:g}, so no bundle was written."
+        )
+    return error
+
+
+def _optimise(
+    model: Any,
+    examples: Examples,
+    training: Integers,
+    validation: Integers,
+    schedule: Schedule,
+    rng: np.random.Generator,
+    advance: Callable[[int], None],
+) -> int:
+    """Leave the model with the weights that did best on the validation rows. Returns the steps taken."""
+    inputs, outputs = tf.constant(examples.inputs, tf.float32), tf.constant(examples.outputs, tf.float32)
+    # Signals scaled by their peak give gradients so small that Adam's usual epsilon would swamp them.
+    rate = keras.optimizers.schedules.CosineDecay(schedule.learning_rate, schedule.steps)
+    optimiser = keras.optimizers.Adam(rate, epsilon=1e-10)
+    optimiser.build(model.trainable_variables)
+
+    def loss(rows: Any) -> Any:
+        windows = tf.gather(inputs, rows[:, None] + np.array(examples.input_rows))[..., None]
+        wanted = tf.gather(outputs, rows[:, None] + np.array(examples.output_rows))
+        return tf.reduce_mean(tf.square(model(windows) - wanted))
+
+    def descend(batches: Any) -> None:
+        def step(at: Any) -> Any:
+            with tf.GradientTape() as tape:
+                error = loss(batches[at])
+            optimiser.apply(tape.gradient(error, model.trainable_variables), model.trainable_variables)
+            return [at + 1]
+
+        tf.while_loop(lambda at: at < batches.shape[0], step, [0], parallel_iterations=1)
+
+    # Many steps go into one compiled call: on networks this small, a call costs more than a step.
+    compiled_descend, compiled_loss = (tf.function(f, jit_compile=True, autograph=False) for f in (descend, loss))
+    patience = schedule.patience or max(schedule.steps // 4, 4 * _STEPS_PER_CHECK)
+    done, best_step, best_loss, best_weights = 0, 0, np.inf, None
+    while done < schedule.steps and done - best_step < patience:
+        steps = min(_STEPS_PER_CHECK, schedule.steps - done)
+        compiled_descend(tf.constant(rng.choice(training, (steps, schedule.batch_size))))
+        done += steps
+        advance(steps)
+        if (error := float(compiled_loss(tf.constant(validation)))) < best_loss:
+            best_step, best_loss, best_weights = done, error, model.get_weights()
+    if best_weights is not None:
+        model.set_weights(best_weights)
+    return done
+
+
+def _keras_estimates(model: Any, examples: Examples, rows: Integers) -> Floats:
+    """(row, output row), standardised."""
+    batches = np.array_split(rows, len(rows) // 2048 + 1)
+    scaled = np.concatenate([model(examples.inputs[b[:, None] + examples.input_rows][..., None]) for b in batches])
+    estimates: Floats = scaled.astype(float) * examples.scale[-1] + examples.offset[-1]
+    return estimates
+
+
+def _rms(values: Floats) -> float:
+    return float(np.sqrt(np.mean(np.square(values, dtype=float))))

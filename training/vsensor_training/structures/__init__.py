@@ -1,0 +1,1 @@
+"""Simulated structures. Inside, all quantities are SI; each recording states its own units."""
