@@ -47,7 +47,7 @@ def default_lookahead(channels: int) -> int:
 
 
 def fit_linear(
-    dataset: Dataset, lookahead: int, references: Flags, targets: Sequence[int]
+    dataset: Dataset, lookahead: int, references: Flags, targets: Sequence[int], longest: int | None
 ) -> tuple[Linear, Floats, Folds]:
     """The settings that serve `targets` best, the Gram matrices that `LinearModel` takes, and the folds' own."""
     channels = len(dataset.channels)
@@ -55,7 +55,8 @@ def fit_linear(
     if _HISTORIES[0] + 1 + lookahead > most_taps:
         raise VsensorError(f"With {channels} channels, --lookahead can be at most {most_taps - 1 - _HISTORIES[0]}.")
     best: tuple[float, Folds, int] | None = None
-    for history in (history for history in _HISTORIES if history + 1 + lookahead <= most_taps):
+    longest = min(max(_HISTORIES[-1] if longest is None else longest, _HISTORIES[0]), most_taps - 1 - lookahead)
+    for history in (history for history in _HISTORIES if history <= longest):
         folds = fold_grams(dataset, history, lookahead)
         if folds.counts.min() < _MIN_FOLD_ROWS:
             break

@@ -39,7 +39,8 @@ def train(recordings: Sequence[Recording], options: Options, progress: Progress)
         usable = np.isin(np.arange(len(usable)), references)
 
     task = progress.add_task("linear filter", total=None)
-    linear, grams, folds = fit_linear(dataset, lookahead, usable, targets)
+    # As a fallback, the filter looks no further back than the network that it stands in for.
+    linear, grams, folds = fit_linear(dataset, lookahead, usable, targets, design.history if design else None)
     progress.update(task, total=1, completed=1)
 
     networks, graphs = [], []

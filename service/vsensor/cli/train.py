@@ -27,6 +27,8 @@ def run(arguments: Namespace) -> None:
             f"{card.kind} for {network.target}: references {', '.join(network.references)}{chosen}{band}; "
             f"{network.steps_run} steps; the graph matches Keras to {network.export_error:.1e} of the RMS."
         )
+        if not network.is_served:
+            print(f"  It did not learn (held-out NRMSE {network.held_out_nrmse:.2f}), so the linear filter is served.")
     print(
         f"linear: references {', '.join(card.linear.references)}, whichever are healthy; "
         f"history {card.linear.history}, look-ahead {card.linear.lookahead}, ridge {card.linear.ridge:g}."

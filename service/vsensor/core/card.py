@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 FORMAT = 1
 MAX_CHANNELS = 256
+MAX_NRMSE = 0.9  # Past this held-out error, the references do not determine a channel.
 
 Kind = Literal["linear", "response-cnn", "cwt-cnn"]
 Rows = Annotated[int, Field(ge=0)]
@@ -66,6 +67,10 @@ class Network(Part):
     steps_run: int
     export_error: float
     held_out_nrmse: float
+
+    @property
+    def is_served(self) -> bool:
+        return self.held_out_nrmse <= MAX_NRMSE
 
 
 class Score(Part):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vsensor.core.card import Card, Linear, Network
-from vsensor.core.linear import MAX_NRMSE, LinearModel
+from vsensor.core.linear import LinearModel
 from vsensor.core.networks import Graph, predict
 from vsensor.core.results import CELL, DISABLED, MEASURED, MISSING, OK, VIRTUAL, Flags, Floats, Mode, Results
 from vsensor.core.windows import padded, window_sums
@@ -47,7 +47,7 @@ class Engine:
         self._networks = [
             (network, graph, names.index(network.target), [names.index(name) for name in network.references])
             for network, graph in zip(card.networks, graphs, strict=True)
-            if network.held_out_nrmse <= MAX_NRMSE
+            if network.is_served
         ]
 
     def run_record(self, samples: Floats, disabled: Collection[int] = ()) -> Results:

@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vsensor.core.card import Linear
+from vsensor.core.card import MAX_NRMSE, Linear
 from vsensor.core.results import Flags, Floats, Integers
 from vsensor.core.windows import window_sums
 
-MAX_NRMSE = 0.9  # Past this expected error, the usable channels do not determine a channel.
 _GATHER_CELLS = 65_536  # Windows are copied for BLAS in slices that stay in the CPU's cache.
 
 

@@ -20,6 +20,16 @@ _CYCLES = 5  # Of the lowest frequency, kept in each wavelet's past: 500 samples
 _MAX_PAST = 2000
 
 
+def _centred_glorot(shape: tuple[int, ...], dtype: str | None = None) -> Any:
+    """Glorot's weights with the sigmoid's gain of 4, each unit's summing to zero.
+
+    Every input here lies near 0.5. With plain Glorot weights that constant drowns the signal, and for some seeds
+    the network never learns more than the mean.
+    """
+    weights = 4 * keras.initializers.GlorotUniform()(shape, dtype)
+    return weights - keras.ops.mean(weights, axis=tuple(range(len(shape) - 1)))
+
+
 class CwtCnn:
     reference_counts = range(2, 3)
     lags = range(-WINDOW // 2, WINDOW // 2)
@@ -54,16 +64,17 @@ class CwtCnn:
         return Examples(scaled[:, :-1], scaled[:, -1], range(WINDOW), range(WINDOW), low, scale)
 
     def build(self, references: int) -> Any:
+        sigmoid = {"activation": "sigmoid", "kernel_initializer": _centred_glorot}
         return keras.Sequential(
             [
                 keras.Input((WINDOW, references + self._wavelet.bands, 1)),
-                keras.layers.Conv2D(8, 9, padding="same", activation="sigmoid"),
+                keras.layers.Conv2D(8, 9, padding="same", **sigmoid),
                 keras.layers.AveragePooling2D(2),
-                keras.layers.Conv2D(16, 5, padding="same", activation="sigmoid"),
+                keras.layers.Conv2D(16, 5, padding="same", **sigmoid),
                 keras.layers.AveragePooling2D(2),
                 keras.layers.Flatten(),
-                keras.layers.Dense(64, activation="sigmoid"),
-                keras.layers.Dense(WINDOW, activation="sigmoid"),
+                keras.layers.Dense(64, **sigmoid),
+                keras.layers.Dense(WINDOW, **sigmoid),
             ]
         )
 

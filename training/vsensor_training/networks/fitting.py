@@ -24,7 +24,6 @@ _STEPS_PER_CHECK = 250
 _MAX_VALIDATION = 8192
 _MIN_EXAMPLES = 500
 
-tf.config.experimental.enable_op_determinism()
 
 
 def fit_network(
@@ -132,8 +131,8 @@ def _optimise(
 
         tf.while_loop(lambda at: at < batches.shape[0], step, [0], parallel_iterations=1)
 
-    # Many steps go into one compiled call: on networks this small, a call costs more than a step.
-    compiled_descend, compiled_loss = (tf.function(f, jit_compile=True, autograph=False) for f in (descend, loss))
+    # Many steps go into one call, since a call costs more than a step. XLA's CPU convolutions are 5 to 10 times slower.
+    compiled_descend, compiled_loss = (tf.function(work, autograph=False) for work in (descend, loss))
     patience = schedule.patience or max(schedule.steps // 4, 4 * _STEPS_PER_CHECK)
     done, best_step, best_loss, best_weights = 0, 0, np.inf, None
     while done < schedule.steps and done - best_step < patience:

@@ -9,7 +9,7 @@ import numpy as np
 
 from vsensor.core.card import Channel
 from vsensor.core.results import Floats
-from vsensor_training.structures.modal import low_pass, modal_accelerations
+from vsensor_training.structures.modal import MARGIN, low_pass, modal_accelerations
 
 RATE_HZ = 2048.0
 SENSORS = [3, 5, 6, 7, 9, 11, 13]
@@ -34,6 +34,7 @@ def load_cases(rng: np.random.Generator) -> Iterator[tuple[str, Floats]]:
     """The shaker at five locations for training, then at each of the twelve that move."""
     for split, locations in (("train", range(3, 12, 2)), ("test", range(2, 14))):
         for location in locations:
-            clean = accelerations(low_pass(rng.normal(0, _FORCE_N, _ROWS), _CUTOFF_HZ, RATE_HZ), location)
+            force = low_pass(rng.normal(0, _FORCE_N, _ROWS + 2 * MARGIN), _CUTOFF_HZ, RATE_HZ)
+            clean = accelerations(force, location)
             noisy = clean + _NOISE * clean.std(axis=0) * rng.standard_normal(clean.shape)
-            yield f"{split}-loc{location:02}", low_pass(noisy, _CUTOFF_HZ, RATE_HZ)
+            yield f"{split}-loc{location:02}", low_pass(noisy, _CUTOFF_HZ, RATE_HZ)[MARGIN:-MARGIN]

@@ -6,6 +6,9 @@ from scipy import signal
 from vsensor.core.results import Floats
 
 
+MARGIN = 500  # Rows simulated and dropped at each end, where a filter that runs both ways would ring.
+
+
 def modal_accelerations(forces: Floats, omegas: Floats, dampings: Floats, rate_hz: float, method: str) -> Floats:
     """Solve q'' + 2 zeta omega q' + omega^2 q = force from rest, for q''. Both are (time, mode).
 

@@ -7,7 +7,7 @@ from scipy.linalg import eigh
 
 from vsensor.core.card import Channel
 from vsensor.core.results import Floats
-from vsensor_training.structures.modal import low_pass, modal_accelerations
+from vsensor_training.structures.modal import MARGIN, low_pass, modal_accelerations
 
 RATE_HZ = 1000.0
 CHANNELS = [Channel(name=f"dof{number}", unit="m/s2") for number in range(1, 7)]
@@ -32,4 +32,5 @@ def load_cases(rng: np.random.Generator) -> Iterator[tuple[str, Floats]]:
     """All masses shaken at once for training, then each alone."""
     cases = {"train-all": np.ones(6)} | {f"test-dof{at + 1}": np.eye(6)[at] for at in range(6)}
     for name, shaken in cases.items():
-        yield name, low_pass(accelerations(rng.normal(0, _FORCE_N, (_ROWS, 6)) * shaken), 100, RATE_HZ)
+        forces = rng.normal(0, _FORCE_N, (_ROWS + 2 * MARGIN, 6)) * shaken
+        yield name, low_pass(accelerations(forces), 100, RATE_HZ)[MARGIN:-MARGIN]

@@ -1,0 +1,46 @@
+"""The plain build, as a yardstick: JSON frames, a Redis list for the window, and a window for each row.
+
+It runs the same graph on the same uvicorn settings as the service, for one failed channel and nothing else.
+Usage: plain.py BUNDLE REDIS_URL PORT
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import redis.asyncio
+import uvicorn
+from fastapi import FastAPI, WebSocket
+
+from vsensor.cli.serve import UVICORN
+from vsensor.core.card import Card
+from vsensor.runtime.sessions import open_graph
+
+bundle, redis_url, port = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
+card = Card.model_validate_json((bundle / "card.json").read_bytes())
+network, graph = card.networks[0], open_graph((bundle / "network-0.onnx").read_bytes())
+columns = [card.names.index(name) for name in [*network.references, network.target]]
+mean, std = np.array(card.scaling.mean)[columns], np.array(card.scaling.std)[columns]
+store, app = redis.asyncio.Redis.from_url(redis_url), FastAPI()
+
+
+@app.websocket("/v1/streams/{stream}/ingest")
+async def ingest(socket: WebSocket, stream: str):
+    await socket.accept()
+    async for frame in socket.iter_json():
+        rows = list(zip(*(frame["samples"][name] for name in network.references), strict=True))
+        async with store.pipeline() as pipeline:
+            pipeline.rpush(f"{stream}:window", *map(json.dumps, rows))
+            pipeline.ltrim(f"{stream}:window", -len(rows) - network.history, -1)
+            pipeline.lrange(f"{stream}:window", 0, -1)
+            *_, held = await pipeline.execute()
+        signals = (np.array([json.loads(row) for row in held]) - mean[:-1]) / std[:-1]
+        signals = np.pad(signals, ((len(rows) + network.history - len(signals), 0), (0, 0)), "edge")
+        windows = np.array([signals[at : at + network.history].T for at in range(len(rows))], np.float32)
+        values = (graph(windows[:, :, None]).ravel() * std[-1] + mean[-1]).tolist()
+        await store.rpush(f"{stream}:results", *values)
+        await socket.send_json({"index": frame["index"], "channels": {network.target: {"value": values}}})
+
+
+uvicorn.run(app, port=port, **UVICORN)
