@@ -42,7 +42,6 @@ def server(build):
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory() as data, embedded_server(Path(data)) as url, redis.Redis.from_url(url) as store:
         if build == "plain":
-            store.config_set("appendonly", "no")  # The service pays for durability; the yardstick does not.
             command = [Path(__file__).with_name("plain.py"), MODEL, url, str(port)]
         else:
             command = ["-m", "vsensor", "serve", "--redis", url, "--port", str(port)]

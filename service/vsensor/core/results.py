@@ -18,6 +18,7 @@ MISSING, VIRTUAL, MEASURED = range(3)
 HEALTHS = np.array(["missing", "ok", "disabled"], dtype=object)
 OK, DISABLED = 1, 2
 
+_NAN = np.array(np.nan, np.float32)
 CELL = np.dtype([("estimate", "<f4"), ("sigma", "<f4"), ("source", "u1"), ("health", "u1")])
 
 
@@ -40,12 +41,13 @@ class Results:
     @property
     def value(self) -> Floats:
         """The number that each cell's source names."""
-        return np.choose(self.cells["source"], (np.float32("nan"), self.cells["estimate"], self.measured))
+        value: Floats = self.cells["source"].choose(_NAN, self.cells["estimate"], self.measured)
+        return value
 
     @property
     def value_sigma(self) -> Floats:
         """The error of `value`, which is known only where that is the estimate."""
-        return np.where(self.cells["source"] == VIRTUAL, self.cells["sigma"], np.float32("nan"))
+        return np.where(self.cells["source"] == VIRTUAL, self.cells["sigma"], _NAN)
 
     def between(self, start: int, stop: int) -> "Results":
         rows = slice(start - self.index, stop - self.index)

@@ -26,18 +26,13 @@ def connect(url: str) -> Any:
         raise VsensorError("--redis is not a URL like redis://host:6379, rediss://host or unix:///path.") from error
 
 
-def unavailable(error: redis.RedisError) -> Unavailable:
-    return Unavailable(
-        f"Redis cannot be used ({str(error).rstrip('.')}). Try again when it is back.", "store_unavailable"
-    )
-
-
 @contextmanager
 def reaching() -> Iterator[None]:
     try:
         yield
     except redis.RedisError as error:
-        raise unavailable(error) from error
+        message = f"Redis cannot be used ({str(error).rstrip('.')}). Try again when it is back."
+        raise Unavailable(message, "store_unavailable") from error
 
 
 @reaching()
@@ -54,7 +49,7 @@ def check_server(client: Any) -> None:
         logger.warning("Redis has appendonly off, so its crash would lose acknowledged rows. Turn it on.")
 
 
-async def notices(url: str, topic: str) -> AsyncGenerator[None]:
+async def notices(url: str, topic: bytes) -> AsyncGenerator[None]:
     """Yield once when subscribed, and again after each burst of messages."""
     with reaching():
         client = redis.asyncio.Redis.from_url(url, socket_timeout=None, protocol=2)

@@ -114,8 +114,6 @@ def _reconfigured(stream: Stream, updates: dict[str, Any], events: list[dict[str
 def _commit(store: Store, plan: Callable[[], Change]) -> Stream:
     for _ in range(ATTEMPTS):
         (outcome,) = store.commit([plan()])
-        if isinstance(outcome, Unavailable):
-            raise outcome
         if outcome is not None:
             return outcome
     raise contended()

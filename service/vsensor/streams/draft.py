@@ -193,13 +193,15 @@ def _checked_bits(frame: Frame, width: int) -> Bits:
             f"The frame has {len(values)} rows, and one for this stream may have {MAX_FRAME_CELLS // width}. Split it.",
             "too_large",
         )
-    if np.isinf(values).any():
+    if np.count_nonzero(np.isinf(values)):
         row, column = np.argwhere(np.isinf(values))[0]
         raise VsensorError(
             f"Sample {row} of {frame.channels[column]!r} is infinite or too large for float32. Send a null for a gap.",
             "bad_frame",
         )
-    return np.where(np.isnan(values), NULL, values.view(np.uint32))
+    bits = values.view(np.uint32).copy()
+    np.putmask(bits, np.isnan(values), NULL)
+    return bits
 
 
 def _is_resend(frame: Frame, index: int, held: Bits, bits: Bits) -> bool:

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
-from vsensor.core.results import MEASURED, Floats, Results
+import numpy as np
+from numpy.typing import NDArray
+
+from vsensor.core.results import MEASURED, VIRTUAL, Floats, Results
 
 MAX_FRAME_BYTES = 8 * 2**20
 MAX_FRAME_CELLS = 2_000_000  # Rows times the stream's channels, whether or not the frame has them all.
@@ -29,9 +32,15 @@ class Reply:
     channels: tuple[str, ...]
     results: Results
 
-    def replaced(self) -> tuple[tuple[str, ...], Results]:
-        """The channels that have a row which is not measured, and their results."""
+    def replaced(self) -> tuple[tuple[str, ...], Floats, Floats, NDArray[np.uint8]]:
+        """The channels that have a row which is not measured, and their (time, channel) value, sigma and source."""
         results = self.results
-        columns = (results.cells["source"] != MEASURED).any(axis=0).nonzero()[0]
-        names = tuple(self.channels[column] for column in columns.tolist())
-        return names, Results(results.index, results.measured.take(columns, 1), results.cells.take(columns, 1))
+        sources, width = results.cells["source"].tobytes(), len(self.channels)
+        measured = bytes([MEASURED]) * len(results.cells)
+        columns = [column for column in range(width) if sources[column::width] != measured]
+        names, cells = tuple([self.channels[column] for column in columns]), results.cells.take(columns, 1)
+        source = cells["source"]
+        if source.tobytes().count(VIRTUAL) == source.size:  # As it is for nearly every frame, with nothing to choose.
+            return names, cells["estimate"], cells["sigma"], source
+        chosen = Results(results.index, results.measured.take(columns, 1), cells)
+        return names, chosen.value, chosen.value_sigma, source

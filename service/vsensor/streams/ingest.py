@@ -64,11 +64,9 @@ class Ingest:
         # Refusals and resends go through the commit's check too: a stale window may have caused them.
         committed = self._store.commit([draft.change for draft, _, _ in done])
         for (draft, receipts, parts), stream in zip(done, committed, strict=True):
-            if isinstance(stream, Stream):
+            if stream is not None:
                 self._cache[stream.name] = stream, draft.window, draft.engine
                 outcomes[stream.name] = [self._reply(stream, receipt, parts) for receipt in receipts]
-            elif stream is not None:
-                outcomes[draft.change.name] = [stream] * len(receipts)
 
     def _load(self, name: str) -> tuple[Stream, Window, Engine]:
         stream = existing(self._store, name)

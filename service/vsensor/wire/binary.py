@@ -56,13 +56,10 @@ def decode_frame(data: bytes) -> Frame:
 
 
 def encode_reply(reply: Reply) -> bytes:
-    names, results = reply.replaced()
+    names, value, sigma, source = reply.replaced()
     packed = _pack_names(names)
-    header = _REPLY.pack(b"VSR1", len(results.cells), results.index, reply.stored, len(names), len(packed))
-    if not names:
-        return header
-    arrays = results.value, results.value_sigma, results.cells["source"]
-    return b"".join([header, packed, *(array.tobytes() for array in arrays)])
+    header = _REPLY.pack(b"VSR1", len(source), reply.results.index, reply.stored, len(names), len(packed))
+    return b"".join([header, packed, value.tobytes(), sigma.tobytes(), source.tobytes()])
 
 
 def decode_reply(data: bytes) -> DecodedReply:

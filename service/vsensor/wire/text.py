@@ -61,13 +61,13 @@ def decode_frame(data: bytes) -> Frame:
 
 
 def encode_reply(reply: Reply) -> bytes:
-    names, results = reply.replaced()
-    columns = zip(names, results.value.T.copy(), results.value_sigma.T.copy(), results.cells["source"].T, strict=True)
+    names, values, sigmas, sources = reply.replaced()
+    columns = zip(names, values.T.copy(), sigmas.T.copy(), sources.T, strict=True)
     channels = {
         name: {"value": value, "sigma": sigma, "source": SOURCES[source].tolist()}
         for name, value, sigma, source in columns
     }
-    return dumps({"stored": reply.stored, "index": results.index, "channels": channels})
+    return dumps({"stored": reply.stored, "index": reply.results.index, "channels": channels})
 
 
 def encode_error(error: VsensorError) -> bytes:

@@ -25,7 +25,6 @@ _MAX_VALIDATION = 8192
 _MIN_EXAMPLES = 500
 
 
-
 def fit_network(
     design: Design,
     dataset: Dataset,

@@ -5,7 +5,6 @@ from scipy import signal
 
 from vsensor.core.results import Floats
 
-
 MARGIN = 500  # Rows simulated and dropped at each end, where a filter that runs both ways would ring.
 
 
