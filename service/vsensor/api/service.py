@@ -19,6 +19,9 @@ T = TypeVar("T")
 Answer = bytes | VsensorError
 logger = logging.getLogger(__name__)
 _MAX_BATCH = 512
+# A batch has a cost of its own, in the engine and in the write to disk. So after one with several streams, the next
+# is left to fill for a moment, unless it is large enough already.
+_BUSY_STREAMS, _BUSY_PAUSE_S, _FULL_BATCH = 4, 0.002, 32
 
 
 class Job(NamedTuple):
@@ -79,6 +82,8 @@ class Service:
                 )
             for job, answer in zip(batch, answers, strict=True):
                 job.deliver(answer)
+            if len({job.stream for job in batch}) >= _BUSY_STREAMS and len(self._waiting) < _FULL_BATCH:
+                await asyncio.sleep(_BUSY_PAUSE_S)
         self._draining = None
 
     def _answer(self, batch: list[Job]) -> list[Answer]:

@@ -79,7 +79,8 @@ class _Gateway:
     async def write(self) -> None:
         while True:
             reply, is_binary = await self._unsent.get()
-            await (self._socket.send_bytes(reply) if is_binary else self._socket.send_text(reply.decode()))
+            content = {"bytes": reply} if is_binary else {"text": reply.decode()}
+            await self._socket.send({"type": "websocket.send", **content})
             self._bytes_unsent -= len(reply) + _MESSAGE_OVERHEAD
 
     def _deliver(self, answer: Answer) -> None:

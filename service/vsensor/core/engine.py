@@ -121,8 +121,8 @@ class Engine:
         indexes = np.array([block.index for block in blocks])
         for network, graph, target, references in self._networks:
             rows = self._rows_of(network, signals.shape[1])
-            broken = np.logical_or.reduce(bad[:, rows, references], axis=2, keepdims=True)
-            fed = ~window_sums(broken, network.history + 1 + network.lookahead)[:, :, 0]
+            broken = np.logical_or.reduce([bad[:, rows, column] for column in references])
+            fed = ~window_sums(broken.T, network.history + 1 + network.lookahead).T
             if fed.any():
                 predicted = predict(network, graph, self.card.rate_hz, signals[:, rows, references], indexes)
                 # The truth lies about the linear estimate, so the network's distance from that is error too.

@@ -193,7 +193,7 @@ def _checked_bits(frame: Frame, width: int) -> Bits:
             f"The frame has {len(values)} rows, and one for this stream may have {MAX_FRAME_CELLS // width}. Split it.",
             "too_large",
         )
-    if np.count_nonzero(np.isinf(values)):
+    if 1 in np.isinf(values).tobytes():  # Far quicker than any() on a small frame.
         row, column = np.argwhere(np.isinf(values))[0]
         raise VsensorError(
             f"Sample {row} of {frame.channels[column]!r} is infinite or too large for float32. Send a null for a gap.",
