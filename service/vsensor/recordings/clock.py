@@ -58,8 +58,10 @@ def grid(elapsed: Floats, lines: Sequence[int]) -> tuple[float | None, Integers]
             f"the time on line {lines[at + 1]} is not after the one before. Sort the rows, or if the stamps are too "
             "coarse for the sample rate, remove their column."
         )
-    rows, step = np.arange(len(elapsed)), steps.mean()
-    if steps.max() > 1.75 * step or np.abs(elapsed - rows * step).max() > step / 2:
+    rows = np.arange(len(elapsed))
+    step, offset = np.polyfit(rows, elapsed, 1)
+    # Stamps that are only rounded stay near a straight line. So do those with a gap or two in their middle.
+    if np.abs(elapsed - offset - rows * step).max() > step / 2 or 0 < np.count_nonzero(steps > 1.75 * step) < 4:
         usual = np.quantile(steps, 0.5, method="lower")
         counts = steps / steps[np.abs(steps - usual) < usual / 2].mean()
         for at in np.flatnonzero((counts < 0.5) | (counts.cumsum() - rows[1:] > _MAX_SKIPPED_ROWS))[:1]:
@@ -70,7 +72,7 @@ def grid(elapsed: Floats, lines: Sequence[int]) -> tuple[float | None, Integers]
         rows = np.concatenate([[0], np.rint(counts).astype(int).cumsum()])
         step = elapsed[-1] / rows[-1]
     # The stamps fix the rate only as well as they are rounded: take the plainest number that fits them.
-    doubt = 2 * np.abs(elapsed - rows * step).max() / elapsed[-1] + 1e-9
+    doubt = (2 * np.abs(elapsed - rows * step).max() + 1e-6) / elapsed[-1]
     candidates = (float(f"{1 / step:.{digits}g}") for digits in range(1, 18))
     return next(rate for rate in candidates if abs(rate * step - 1) <= doubt), rows
 

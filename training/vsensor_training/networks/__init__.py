@@ -18,4 +18,5 @@ with tempfile.TemporaryFile() as _sink:
         os.dup2(_stderr, 2)
         os.close(_stderr)
 
+tensorflow.get_logger().setLevel("ERROR")  # It takes one trace for each target to be a mistake.
 tensorflow.config.experimental.enable_op_determinism()

@@ -1,0 +1,24 @@
+ARG PYTHON_IMAGE=docker.io/library/python:3.12-slim-bookworm
+
+FROM ${PYTHON_IMAGE} AS build
+RUN python3 -m venv /opt/vsensor
+COPY . /source
+RUN /opt/vsensor/bin/pip install --no-cache-dir /source
+
+FROM ${PYTHON_IMAGE}
+# With its own redis-server, the image also runs alone.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends redis-server \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 10001 --create-home vsensor \
+    && install -d -o vsensor -m 700 /data /tokens
+COPY --from=build /opt/vsensor /opt/vsensor
+ENV PATH=/opt/vsensor/bin:/usr/local/bin:/usr/bin:/bin \
+    VSENSOR_HOST=0.0.0.0 \
+    VSENSOR_DATA=/data \
+    VSENSOR_TOKEN_DIR=/tokens
+USER 10001
+VOLUME ["/data", "/tokens"]
+EXPOSE 8000
+ENTRYPOINT ["vsensor"]
+CMD ["serve"]

@@ -1,0 +1,64 @@
+name: vsensor
+
+x-tokens: &tokens # Empty ones are generated at the first start, and kept in the tokens volume.
+  VSENSOR_WRITE_TOKEN: ${VSENSOR_WRITE_TOKEN:-}
+  VSENSOR_READ_TOKEN: ${VSENSOR_READ_TOKEN:-}
+
+services:
+  vsensor:
+    build: .
+    environment:
+      <<: *tokens
+      VSENSOR_REDIS: redis://redis:6379
+      VSENSOR_MODELS: /models
+    ports:
+      - 127.0.0.1:${VSENSOR_PORT:-8000}:8000
+    volumes:
+      - ${VSENSOR_MODELS:-./models}:/models:ro
+      - data:/data
+      - tokens:/tokens
+    networks: [default, store]
+    depends_on:
+      redis:
+        condition: service_healthy
+    healthcheck:
+      test: [CMD, python3, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:8000/readyz', timeout=4)"]
+      interval: 5s
+      timeout: 5s
+      start_period: 30s
+    restart: unless-stopped
+
+  redis:
+    image: docker.io/library/redis:7.4-alpine
+    command: [redis-server, --appendonly, "yes", --appendfsync, always, --save, ""]
+    volumes:
+      - redis:/data
+    networks: [store]
+    healthcheck:
+      # While it loads its files, Redis answers with an error and redis-cli still exits with 0.
+      test: [CMD-SHELL, redis-cli ping | grep -q PONG]
+      interval: 2s
+      timeout: 2s
+      start_period: 5m
+    restart: unless-stopped
+
+  demo:
+    profiles: [demo]
+    build: .
+    command: [demo, --url, "http://vsensor:8000"]
+    environment: *tokens
+    volumes:
+      - tokens:/tokens:ro
+    depends_on:
+      vsensor:
+        condition: service_healthy
+    restart: on-failure
+
+networks:
+  store:
+    internal: true # Redis has no password, so only the service can reach it.
+
+volumes:
+  data:
+  redis:
+  tokens:

@@ -1,0 +1,108 @@
+"""Helpers that drive the product as a user does."""
+
+import csv
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+from websockets.sync.client import connect
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared" / "data"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the shared recordings are absent")
+NAMES = ["a", "b", "c", "d"]
+ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("VSENSOR_")}
+
+
+def vsensor(*words, env=None, fails=False):
+    """Run the command. A success returns its output, and an expected failure its one line."""
+    command = [sys.executable, "-m", "vsensor", *map(str, words)]
+    done = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT | (env or {}), timeout=400)
+    assert bool(done.returncode) == fails, done.stderr
+    if fails:
+        assert len(done.stderr.splitlines()) == 1, done.stderr
+    return done.stderr if fails else done.stdout
+
+
+def vibration(rows, seed=0):
+    """Four sensors on two modes, with offsets and a little noise."""
+    rng = np.random.default_rng(seed)
+    poles = [[1, -1.9, 0.97], [1, -1.5, 0.95]]
+    modes = np.column_stack([lfilter([1], pole, rng.normal(size=rows)) for pole in poles])
+    shapes = np.array([[1, 0.8, 0.5, -0.3], [0.4, -1, 1.5, 2]])
+    return (modes @ shapes + [0, 50, -5, 0] + 0.05 * rng.normal(size=(rows, 4))).astype(np.float32)
+
+
+def save(path, data, channels=NAMES, fs=100.0, unit="g"):
+    np.savez(path, data=data, channels=channels, fs=fs, units=[unit] * len(channels))
+    return path
+
+
+def read_csv(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        header, *rows = csv.reader(file)
+    return dict(zip(header, map(list, zip(*rows, strict=True)), strict=True))
+
+
+def numbers(cells):
+    return np.array([np.nan if cell in ("", None) else float(cell) for cell in cells])
+
+
+def frame(data, index=None, names=NAMES, **more):
+    samples = {n: [None if v != v else v for v in column] for n, column in zip(names, data.T.tolist(), strict=True)}
+    return {"samples": samples, **more} | ({} if index is None else {"index": index})
+
+
+class Service:
+    """`vsensor serve` on a free port."""
+
+    def __init__(self, *options, env=None):
+        command = [sys.executable, "-m", "vsensor", "serve", "--port", "0", *map(str, options)]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=ENVIRONMENT | (env or {}))
+        self.url = "http://127.0.0.1:" + re.search(r":(\d+);", self.process.stdout.readline())[1]
+        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.http.close()
+        self.process.terminate()
+        self.process.communicate(timeout=30)
+
+    def ok(self, method, path, body=None, **params):
+        response = self.http.request(method, f"/v1/{path}", json=body, params=params)
+        assert response.is_success, response.text
+        return response.json() if response.content else None
+
+    def series(self, stream, channel, **params):
+        """The series as columns."""
+        rows = self.ok("GET", f"streams/{stream}/channels/{channel}/series", **{"max_points": 100_000} | params)
+        return {key: [row[key] for row in rows] for key in (rows[0] if rows else ())}
+
+    def socket(self, stream, route="ingest", **options):
+        return connect(f"ws{self.url[4:]}/v1/streams/{stream}/{route}", proxy=None, **options)
+
+
+def ask(socket, message):
+    socket.send(json.dumps(message))
+    return json.loads(socket.recv(30))
+
+
+def assert_equals_fill(series, filled, channel):
+    """Every served row is what `fill` wrote, to float32 rounding."""
+    count = len(series["value"])
+    scale = np.nanmax(np.abs(numbers(filled[channel])))
+    for key in ("value", "measured", "estimate", "sigma"):
+        column = filled[channel if key == "value" else f"{channel}.{key}"]
+        np.testing.assert_allclose(numbers(series[key]), numbers(column[:count]), rtol=1e-5, atol=2e-6 * scale)
+    for key in ("source", "health"):
+        assert series[key] == filled[f"{channel}.{key}"][:count]
+    assert series["model"] == filled["model"][:count]

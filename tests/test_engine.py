@@ -1,0 +1,128 @@
+from functools import cache
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from support import save, vibration, vsensor
+from vsensor.core.engine import Block
+from vsensor.core.results import DISABLED, MEASURED, MISSING, VIRTUAL
+from vsensor.core.windows import padded
+from vsensor.runtime import bundle
+from vsensor.settings import SHIPPED_MODELS
+from vsensor_training.structures.catalogue import simulate
+
+
+@cache
+def shipped(structure):
+    return bundle.load(SHIPPED_MODELS / structure), next(simulate(structure, seed=5)).data[:2600]
+
+
+@pytest.fixture(scope="module")
+def rig(models):
+    return bundle.load(models / "rig")
+
+
+def nrmse(estimate, truth):
+    return np.sqrt(np.mean((estimate - truth) ** 2)) / truth.std()
+
+
+@pytest.mark.parametrize("structure", ["six-dof", "beam", "frame"])
+@given(
+    cuts=st.sets(st.integers(1, 2599), max_size=12), gaps=st.lists(st.tuples(st.integers(0, 2599), st.integers(0, 3)))
+)
+def test_cutting_and_batching_change_nothing(structure, cuts, gaps):
+    engine, samples = shipped(structure)
+    samples, card = samples.copy(), engine.card
+    for row, column in gaps[:4]:
+        samples[row : row + 30, column] = np.nan
+    whole = engine.run_record(samples).cells
+    extended, edges = padded(samples, card.history, card.lookahead), [0, *sorted(cuts), len(samples)]
+    blocks = [Block(a, extended[a : b + card.history + card.lookahead]) for a, b in pairwise(edges)]
+    cut = np.concatenate([results.cells for results in engine.run(blocks)])
+    assert_array_equal(cut[["source", "health"]], whole[["source", "health"]])
+    for field in ("estimate", "sigma"):
+        assert_allclose(cut[field], whole[field], rtol=1e-5, atol=1e-6 * np.nanmax(np.abs(samples)))
+
+
+@pytest.mark.parametrize(("structure", "limit"), [("six-dof", 0.15), ("beam", 0.01), ("frame", 0.25)])
+def test_each_shipped_network_estimates_a_recording_it_never_saw(structure, limit):
+    engine, samples = shipped(structure)
+    (network,) = engine.card.networks
+    target = engine.card.names.index(network.target)
+    assert network.is_served
+    assert nrmse(engine.run_record(samples, [target]).value[50:, target], samples[50:, target]) < limit
+
+
+def test_no_estimate_reads_its_own_channel(rig):
+    samples = vibration(500, seed=1)
+    healthy = rig.run_record(samples).cells[:, 2]
+    samples[:, 2] = np.nan
+    failed = rig.run_record(samples).cells[:, 2]
+    assert_allclose(failed["estimate"], healthy["estimate"], atol=1e-5)
+    assert (healthy["source"] == MEASURED).all()
+    assert (failed["source"] == VIRTUAL).all()
+
+
+def test_the_filter_stands_in_for_a_network_whose_reference_fails():
+    engine, truth = shipped("six-dof")
+    samples = truth.copy()
+    samples[:, 3] = samples[1000:1200, 2] = np.nan
+    results = engine.run_record(samples)
+    without_network = bundle.Bundle(
+        engine.card.model_copy(update={"networks": []}), bundle._read(SHIPPED_MODELS / "six-dof").grams, []
+    )
+    linear = without_network.engine().run_record(samples).value[:, 3]
+    from_filter = np.flatnonzero(results.value[:, 3] == linear)
+    assert from_filter.tolist() == list(range(1001, 1215))  # The network reads rows t - 15 to t - 1.
+    assert nrmse(linear[1001:1215], truth[1001:1215, 3]) < 0.4
+
+
+def test_the_band_holds_and_follows_the_motion_and_the_failures(rig):
+    truth = vibration(6000, seed=2)
+    one, two = (rig.run_record(truth, failed).cells[:, 0] for failed in ([0], [0, 1]))
+    for cells in (one, two):
+        assert 0.92 < np.mean(np.abs(cells["estimate"] - truth[:, 0]) < 1.96 * cells["sigma"]) < 0.98
+    assert np.median(two["sigma"]) > 1.1 * np.median(one["sigma"])
+    strong = rig.run_record(20 * (truth - truth.mean(axis=0)) + truth.mean(axis=0)).cells[:, 0]
+    assert np.median(strong["sigma"]) > 5 * np.median(one["sigma"])
+
+
+def test_the_band_of_a_saturated_network_still_holds():
+    engine, samples = shipped("frame")
+    cells = engine.run_record(10 * samples).cells[:, 2]
+    error = np.abs(cells["estimate"] - 10 * samples[:, 2])
+    assert error.max() > samples[:, 2].max()
+    assert np.mean(error < 1.96 * cells["sigma"]) > 0.95
+
+
+def test_with_nothing_to_estimate_from_a_value_is_missing(rig):
+    samples = vibration(300)
+    samples[100:110] = np.nan
+    results = rig.run_record(samples, disabled=[1])
+    assert (results.cells["source"][100:110] == MISSING).all()
+    assert np.isnan(results.value[100:110]).all()
+    assert (results.cells["health"][:, 1] == DISABLED).all()
+    assert np.isnan(results.value[99, 1])
+    assert results.measured[99, 1] == samples[99, 1]
+
+
+def test_unrelated_and_constant_channels_are_not_estimated(tmp_path):
+    samples = np.column_stack([vibration(4000), np.random.default_rng(1).normal(size=4000), np.full(4000, 7)])
+    recording = save(tmp_path / "r.npz", samples, [*"abcd", "noise", "still"])
+    assert vsensor("train", recording, "--out", tmp_path / "m").count("cannot be reconstructed") == 2
+    results = bundle.load(tmp_path / "m").run_record(samples, disabled=[0, 4, 5])
+    assert results.cells["source"][2000].tolist() == [VIRTUAL, MEASURED, MEASURED, MEASURED, MISSING, MISSING]
+
+
+@pytest.mark.parametrize("structure", ["six-dof", "frame"])
+def test_an_absurd_sample_yields_no_infinity(structure):
+    engine, samples = shipped(structure)
+    spiked = samples.copy()
+    spiked[700, 0] = 3e38
+    cells = engine.run_record(spiked).cells
+    assert not np.isinf([cells["estimate"], cells["sigma"]]).any()
+    assert_allclose(cells["estimate"][2000:], engine.run_record(samples).cells["estimate"][2000:], rtol=1e-4, atol=1e-3)

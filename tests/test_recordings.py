@@ -1,0 +1,107 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from vsensor.errors import VsensorError
+from vsensor.recordings import read
+
+CLEAN = "time,a,b\n0.00,1.5,-2\n0.01,,3e2\n0.02,0.25,4\n"
+VALUES = [[1.5, -2], [np.nan, 300], [0.25, 4]]
+
+
+def read_text(tmp_path, text):
+    (tmp_path / "r.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return read(tmp_path / "r.csv")
+
+
+def stamped(*stamps):
+    return "Timestamp,a,b\n" + "".join(
+        f"{s},{row}\n" for s, row in zip(stamps, ["1.5,-2", ",300", ".25,4"], strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace(",,", ",NaN,"),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("\n", "\n\n") + ",,\n",
+        "Bridge 7, north span\n2024 survey,,\n,,\n" + CLEAN,
+        CLEAN.replace("time", "TIME (s)"),
+        "time,a,b\nms,g,g\n0,1.5,-2\n10,,3e2\n20,0.25,4\n",
+        ",time,a,b\n0,0.00,1.5,-2\n1,0.01,,3e2\n2,0.02,0.25,4\n",
+        stamped(1717164000000, 1717164000010, 1717164000020),
+        stamped(1717164000.01, 1717164000.02, 1717164000.03),
+        stamped("2024-05-31T14:00:00Z", "2024-05-31T14:00:00.01Z", "2024-05-31T14:00:00.02Z"),
+        stamped("01/02/2024 23:59:59.99", "02/02/2024 00:00:00.00", "02/02/2024 00:00:00.01"),
+        stamped("2/1/2024 11:59:59.99 PM", "2/2/2024 12:00:00.00 AM", "2/2/2024 12:00:00.01 AM"),
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
+    recording = read_text(tmp_path, text)
+    assert (recording.names, recording.rate_hz) == (["a", "b"], 100)
+    assert_array_equal(recording.data, VALUES)
+
+
+def test_skipped_stamps_and_empty_rows_stay_gaps(tmp_path):
+    skipping = read_text(tmp_path, "t,a,b\n0,1,1\n0.1,2,2\n0.2,3,3\n0.5,4,4\n")
+    assert_array_equal(skipping.data[:, 0], [1, 2, 3, np.nan, np.nan, 4])
+    unstamped = read_text(tmp_path, "a,b\n1,1\n,\n3,3\n")
+    assert_array_equal(unstamped.data[:, 0], [1, np.nan, 3])
+    assert unstamped.rate_hz is None
+
+
+@pytest.mark.parametrize(("rate", "digits"), [(2048, 4), (300, 3), (51.2, 5), (800, 3), (900, 3)])
+def test_rounded_stamps_give_the_true_rate(tmp_path, rate, digits):
+    recording = read_text(tmp_path, "time,a,b\n" + "".join(f"{n / rate:.{digits}f},1,2\n" for n in range(20_000)))
+    assert (recording.rate_hz, len(recording.data)) == (rate, 20_000)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (CLEAN.replace("0.25", "high"), "line 4 has 'high' for 'a'"),
+        (CLEAN.replace("1.5", "high"), "line 2 has 'high' for 'a'"),
+        (CLEAN.replace(",4", ""), "line 4 has 2 cells"),
+        (CLEAN.replace("0.02", "0.01"), "time on line 4 is not after"),
+        (CLEAN.replace("0.02", "1e9"), "time on line 4 is"),
+        (CLEAN.replace("0.02", "soon"), "line 4 has 'soon' for the time"),
+        (CLEAN.replace("a,b", "a,a"), "more than one channel is named 'a'"),
+        (CLEAN.replace("3e2", "inf"), "sample 1 of 'b' is inf"),
+        (CLEAN.replace("3e2", '"1,234"'), "may separate thousands"),
+        (CLEAN.partition("\n")[2], "no header"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        ("time,a,b\n", "no line has numbers"),
+    ],
+)
+def test_a_bad_csv_gets_its_cause(tmp_path, text, cause):
+    with pytest.raises(VsensorError, match=cause):
+        read_text(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"data": np.ones((2, 9))}, r"shape \(time, 2\)"),
+        ({"data": np.full((9, 2), "1")}, "must be numbers"),
+        ({"channels": np.array(["a", None])}, "allow_pickle"),
+        ({"fs": 0}, "positive number"),
+        ({"units": ["g"] * 3}, "3 units for 2 channels"),
+    ],
+)
+def test_a_bad_npz_gets_its_cause(tmp_path, change, cause):
+    np.savez(tmp_path / "r.npz", **{"data": np.ones((9, 2)), "channels": ["a", "b"], "fs": 10} | change)
+    with pytest.raises(VsensorError, match=cause):
+        read(tmp_path / "r.npz")
+
+
+def test_a_cut_npz_gets_its_cause(tmp_path):
+    np.savez(path := tmp_path / "r.npz", data=np.ones((900, 2)), channels=["a", "b"], fs=10)
+    path.write_bytes(path.read_bytes()[:5000])
+    with pytest.raises(VsensorError, match="not a whole"):
+        read(path)
