@@ -32,6 +32,8 @@ def stamped(*stamps):
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("\n", "\n\n") + ",,\n",
         "Bridge 7, north span\n2024 survey,,\n,,\n" + CLEAN,
+        "Rate,100\n" + CLEAN,
+        CLEAN.replace("\n", ",checked\n").replace("checked", "Remarks", 1),
         CLEAN.replace("time", "TIME (s)"),
         "time,a,b\nms,g,g\n0,1.5,-2\n10,,3e2\n20,0.25,4\n",
         ",time,a,b\n0,0.00,1.5,-2\n1,0.01,,3e2\n2,0.02,0.25,4\n",
@@ -67,6 +69,8 @@ def test_rounded_stamps_give_the_true_rate(tmp_path, rate, digits):
     [
         (CLEAN.replace("0.25", "high"), "line 4 has 'high' for 'a'"),
         (CLEAN.replace("1.5", "high"), "line 2 has 'high' for 'a'"),
+        (CLEAN.replace("0.00", "#DIV/0!"), "line 2 has '#DIV/0!' for the time"),
+        ("a,b\nhigh,1\n2,3\n", "line 2 has 'high' for 'a'"),
         (CLEAN.replace(",4", ""), "line 4 has 2 cells"),
         (CLEAN.replace("0.02", "0.01"), "time on line 4 is not after"),
         (CLEAN.replace("0.02", "1e9"), "time on line 4 is"),

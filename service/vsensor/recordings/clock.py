@@ -1,5 +1,6 @@
 """From a column of time stamps to a sample rate and a row for each stamp."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -29,7 +30,7 @@ def is_time_column(name: str) -> bool:
 def seconds(title: str, stamps: Sequence[str], lines: Sequence[int]) -> Floats:
     """Seconds since the first stamp. Numbers are seconds, unless `title` or an epoch's size gives another unit."""
     if ":" not in stamps[0]:
-        values = np.array(_each(lambda stamp: float(stamp.replace(",", ".")), stamps, lines))
+        values = np.array(_each(_finite, stamps, lines))
         stated = re.findall(r"[^\W_]+", title.lower())[-1]
         epoch_unit = 1000.0 ** -np.searchsorted([1e11, 1e14, 1e17], values[0])
         elapsed: Floats = (values - values[0]) * (_UNITS[stated] if stated in _UNITS.keys() - {"utc"} else epoch_unit)
@@ -75,6 +76,12 @@ def grid(elapsed: Floats, lines: Sequence[int]) -> tuple[float | None, Integers]
     doubt = (2 * np.abs(elapsed - rows * step).max() + 1e-6) / elapsed[-1]
     candidates = (float(f"{1 / step:.{digits}g}") for digits in range(1, 18))
     return next(rate for rate in candidates if abs(rate * step - 1) <= doubt), rows
+
+
+def _finite(stamp: str) -> float:
+    if not math.isfinite(value := float(stamp.replace(",", "."))):
+        raise ValueError
+    return value
 
 
 def _date(stamp: str, day_first: bool) -> datetime:

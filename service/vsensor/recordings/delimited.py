@@ -1,6 +1,7 @@
 """CSV: a header of names, perhaps a row of units, then a row for each sample."""
 
 import csv
+import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,8 +10,12 @@ import numpy as np
 
 from vsensor.core.card import Channel
 from vsensor.core.results import Floats
+from vsensor.errors import listed
 from vsensor.recordings import clock
 from vsensor.recordings.recording import Recording
+
+Table = list[tuple[int, list[str]]]  # Each row with its line number.
+logger = logging.getLogger(__name__)
 
 _GAPS = {"", "nan", "na", "n/a", "#n/a", "null", "none"}
 _COUNTERS = {"index", "row", "record", "sample"}
@@ -42,6 +47,9 @@ def read_delimited(path: Path) -> Recording:
     columns = list(zip(*(row for _, row in body), strict=False))
 
     kept = [at for at, name in enumerate(names) if at != timed and not _is_padding(name, columns[at])]
+    if remarks := [at for at in kept if _is_remarks(columns[at])]:
+        logger.warning("%s: left out %s, which holds text.", path, listed(names[at] for at in remarks))
+        kept = [at for at in kept if at not in remarks]
     channels = [Channel(name=names[at], unit=units[at]) for at in kept]
     data = np.array([_numbers(names[at], columns[at], numbers, delimiter) for at in kept]).T
     if timed is None:
@@ -62,31 +70,31 @@ def _delimiter(lines: Sequence[str]) -> str:
     raise ValueError("no line has numbers separated by commas, semicolons or tabs.")
 
 
-def _split_header(table: list[tuple[int, list[str]]]) -> tuple[list[str], list[str], list[tuple[int, list[str]]]]:
-    """Names, units and the numbered rows of samples. Title rows are told from the header by being narrower."""
+def _split_header(table: Table) -> tuple[list[str], list[str], Table]:
+    """Names, units and the rows of samples. A title is told from the header by having fewer cells."""
     start = next((at for at, (_, row) in enumerate(table) if _is_samples(row)), None)
     if start is None:
-        raise ValueError("no line holds only numbers. Remove any column of text.")
-    above = [row for _, row in table[:start] if any(row)]
-    widths = [sum(map(bool, row)) for row in above]
+        raise ValueError("no line is mostly numbers. Remove the columns of text.")
+    above = [at for at, (_, row) in enumerate(table[:start]) if any(row)]
+    widths = [sum(map(bool, table[at][1])) for at in above]
     if max(widths, default=0) < 2:
         raise ValueError(f"there is no header above line {table[start][0]}. Add a row of channel names.")
-    has_units = len(above) > 1 and widths[-2] >= widths[-1] and len(above[-2]) == len(above[-1])
-    names = above[-2] if has_units else above[-1]
-    units = [unit.strip("[]()") for unit in above[-1]] if has_units else [""] * len(names)
-    header_end = max(at for at, (_, row) in enumerate(table[:start]) if any(row)) + 1
-    return names, units, table[header_end:]
+    last = table[above[-1]][1]
+    if len(above) > 1 and widths[-2] >= widths[-1] and len(names := table[above[-2]][1]) == len(last):
+        if any(_NUMERIC.fullmatch(cell) for cell in last):  # No units, but samples with a fault.
+            return names, [""] * len(names), table[above[-2] + 1 :]
+        return names, [unit.strip("[]()") for unit in last], table[above[-1] + 1 :]
+    return last, [""] * len(last), table[above[-1] + 1 :]
 
 
 def _is_samples(row: list[str]) -> bool:
-    """Whether most of a row is numbers or gaps, its first cell among them."""
     fits = [cell.lower() in _GAPS or bool(_NUMERIC.fullmatch(cell)) for cell in row if cell]
-    return (
-        bool(fits)
-        and len(row) > 1
-        and (fits[0] or (":" in row[0][:16] and row[0][0].isdigit()))
-        and 2 * sum(fits) >= len(fits)
-    )
+    return len(row) > 1 and 2 * sum(fits) > len(fits) and not any(map(clock.is_time_column, row))
+
+
+def _is_remarks(cells: Sequence[str]) -> bool:
+    """A column with words in it and no number."""
+    return not any(map(_NUMERIC.match, cells)) and any(cell.lower() not in _GAPS for cell in cells)
 
 
 def _is_padding(name: str, cells: Sequence[str]) -> bool:
