@@ -108,7 +108,7 @@ def main():
         for rows in options.rows:
             samples = recording.data.take(range(rows * options.frames), axis=0, mode="wrap")
             samples[:, column] = np.nan
-            expected = bundle.load(MODEL).run_record(samples).value[:, column]
+            expected = bundle.load(MODEL)[1].run_record(samples).value[:, column]
             costs = {build: [] for build in builds}
             for turn in range(options.turns):
                 for build, (port, cpu_seconds) in builds.items():

@@ -4,7 +4,7 @@ import shutil
 import pytest
 from hypothesis import settings
 
-from support import Service, save, vibration, vsensor
+from support import Service, regimes, save, vibration, vsensor, wander
 from vsensor.settings import SHIPPED_MODELS
 from vsensor.store.embedded import embedded_server
 
@@ -15,11 +15,13 @@ _numbers = itertools.count()
 
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
-    """The shipped models, and two of `support.vibration`: `rig` looks 2 rows ahead and `patient` 8."""
+    """The shipped models; `rig` and `patient`, which look 2 and 8 rows ahead; `gated`, with experts and drift."""
     folder = tmp_path_factory.mktemp("models")
     recording = save(tmp_path_factory.mktemp("recordings") / "healthy.npz", vibration(6000))
-    for name, lookahead in (("rig", 2), ("patient", 8)):
-        vsensor("train", recording, "--out", folder / name, "--lookahead", lookahead)
+    for name, kind, lookahead in (("rig", "adaptive", 2), ("patient", "linear", 8)):
+        vsensor("train", recording, "--out", folder / name, "--kind", kind, "--lookahead", lookahead)
+    drifting = save(recording.with_name("drifting.npz"), regimes(24_000) + wander(24_000))
+    vsensor("train", drifting, "--out", folder / "gated", "--lookahead", 2)
     shutil.copytree(SHIPPED_MODELS, folder, dirs_exist_ok=True)
     return folder
 

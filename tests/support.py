@@ -40,6 +40,20 @@ def vibration(rows, seed=0):
     return (modes @ shapes + [0, 50, -5, 0] + 0.05 * rng.normal(size=(rows, 4))).astype(np.float32)
 
 
+def regimes(rows, seed=0):
+    """Every 1000 rows the load moves, and with it the way in which the sensors follow each other."""
+    rng = np.random.default_rng(seed)
+    modes = np.column_stack([lfilter([1], pole, rng.normal(size=rows)) for pole in ([1, -1.7, 0.95], [1, -1.2, 0.95])])
+    one, other = modes @ [[1, 0.8, 0.5, -0.3], [0.4, -1, 1.5, 2]], modes @ [[1, -0.6, 1.2, 0.7], [1.5, 1, -0.5, 0.4]]
+    moved = np.arange(rows)[:, None] // 1000 % 2 == 1
+    return (np.where(moved, other, one) + 0.05 * rng.normal(size=(rows, 4))).astype(np.float32)
+
+
+def wander(rows, seed=0):
+    """Drift that no two sensors share."""
+    return np.random.default_rng(seed + 100).normal(scale=0.02, size=(rows, 4)).cumsum(axis=0).astype(np.float32)
+
+
 def save(path, data, channels=NAMES, fs=100.0, unit="g"):
     np.savez(path, data=data, channels=channels, fs=fs, units=[unit] * len(channels))
     return path

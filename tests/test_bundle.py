@@ -15,7 +15,7 @@ from vsensor.settings import SHIPPED_MODELS
         ("card.json", lambda data: data.replace(b'"format": 1', b'"format": 9'), "its format is 9"),
         ("card.json", lambda data: data.replace(b'"rate_hz"', b'"rate"'), "rate_hz: Field required"),
         ("card.json", lambda data: data.replace(b"m/s2", b"g"), "changed or cut short"),
-        ("grams.npy", lambda data: data[:-8], "changed or cut short"),
+        ("precisions.npy", lambda data: data[:-8], "changed or cut short"),
         ("network-0.onnx", lambda data: data[:-1] + b"x", "changed or cut short"),
         ("network-0.onnx", None, "network-0.onnx: No such file"),
     ],
@@ -32,7 +32,7 @@ def test_a_broken_bundle_is_refused_with_its_cause(tmp_path, name, damage, cause
 
 def test_one_broken_bundle_leaves_the_others_serving(tmp_path, redis_url):
     folder = shutil.copytree(SHIPPED_MODELS, tmp_path / "models")
-    (folder / "beam" / "grams.npy").unlink()
+    (folder / "beam" / "precisions.npy").unlink()
     with Service("--models", folder, "--redis", redis_url) as service:
         assert [card["name"] for card in service.ok("GET", "models")] == ["frame", "six-dof"]
         refusal = service.http.put("/v1/streams/unbuilt", json={"model": "beam"})

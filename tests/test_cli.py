@@ -42,7 +42,8 @@ def test_fill_matches_columns_by_name_and_keeps_stamps_digits_and_strangers(mode
     assert filled["a.source"][0] == "virtual"
 
 
-def test_evaluate_scores_what_fill_serves_and_owns_up_to_training_files(models, recording, tmp_path):
+def test_evaluate_scores_what_fill_serves_and_owns_up_to_training_files(models, recording, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     report = json.loads(vsensor("evaluate", models / "rig", recording, "--json"))
     vsensor("fill", models / "rig", recording, "--out", tmp_path / "out.csv", "--faulty", "b")
     filled = read_csv(tmp_path / "out.csv")
@@ -63,7 +64,7 @@ def test_train_reads_csv_keeps_to_its_references_and_repeats_itself(tmp_path):
         vsensor(*arguments, "--rate", 250)
         cards.append(json.loads((tmp_path / "m" / "card.json").read_text()))
     assert cards[0] == cards[1]
-    assert (cards[0]["rate_hz"], cards[0]["linear"]["references"]) == (250, ["b", "c"])
+    assert (cards[0]["rate_hz"], cards[0]["filters"]["references"]) == (250, ["b", "c"])
     assert cards[0]["scores"]["a"]["nrmse"] < 0.05
     assert "<i>" not in (tmp_path / "m" / "report.html").read_text()
 
@@ -81,6 +82,8 @@ def test_train_reads_csv_keeps_to_its_references_and_repeats_itself(tmp_path):
         ("train r.npz --lookahead -1 --out new", "'-1' is not a whole number"),
         ("train r.npz --out .", "no part of a bundle"),
         ("train absent.npz --out new", "absent.npz: No such file"),
+        ("train r.npz --band 5:60 --out new", "below half the rate, 50 Hz"),
+        ("evaluate rig r.npz --report r.csv", "not one of vsensor's reports"),
         ("fill rig fast.npz --out new.csv", "sampled at 200 Hz, but the model at 100 Hz"),
         ("fill rig metres.npz --out new.csv", "'m/s2', but the model has it in 'g'"),
         ("fill rig r.npz --faulty z --out new.csv", "--faulty names 'z'"),
@@ -99,7 +102,7 @@ def test_an_expected_failure_is_one_line_and_writes_nothing(models, recording, t
     save("fast.npz", data, fs=200)
     save("metres.npz", data, unit="m/s2")
     save("other.npz", data, [*"abce"])
-    data[::10, 1] = np.nan
+    data[::10, 1:] = np.nan
     save("gappy.npz", data)
     (tmp_path / "r.csv").write_text("a,b\n1,2\n")
     before = {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}

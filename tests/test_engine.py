@@ -1,3 +1,5 @@
+import re
+from dataclasses import replace
 from functools import cache
 from itertools import pairwise
 
@@ -7,10 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from support import save, vibration, vsensor
-from vsensor.core.engine import Block
+from support import regimes, save, vibration, vsensor, wander
+from vsensor.core.engine import Track
 from vsensor.core.results import DISABLED, MEASURED, MISSING, VIRTUAL
-from vsensor.core.windows import padded
 from vsensor.runtime import bundle
 from vsensor.settings import SHIPPED_MODELS
 from vsensor_training.structures.catalogue import simulate
@@ -18,31 +19,38 @@ from vsensor_training.structures.catalogue import simulate
 
 @cache
 def shipped(structure):
-    return bundle.load(SHIPPED_MODELS / structure), next(simulate(structure, seed=5)).data[:2600]
+    return bundle.load(SHIPPED_MODELS / structure)[1], next(simulate(structure, seed=5)).data[:2600]
 
 
 @pytest.fixture(scope="module")
 def rig(models):
-    return bundle.load(models / "rig")
+    return bundle.load(models / "patient")[1]
+
+
+@pytest.fixture(scope="module")
+def gated(models):
+    return bundle.load(models / "gated")[1]
 
 
 def nrmse(estimate, truth):
     return np.sqrt(np.mean((estimate - truth) ** 2)) / truth.std()
 
 
-@pytest.mark.parametrize("structure", ["six-dof", "beam", "frame"])
+@pytest.mark.parametrize("model", ["six-dof", "beam", "frame", "gated"])
 @given(
     cuts=st.sets(st.integers(1, 2599), max_size=12), gaps=st.lists(st.tuples(st.integers(0, 2599), st.integers(0, 3)))
 )
-def test_cutting_and_batching_change_nothing(structure, cuts, gaps):
-    engine, samples = shipped(structure)
-    samples, card = samples.copy(), engine.card
+def test_cutting_and_batching_change_nothing(gated, model, cuts, gaps):
+    engine, samples = (gated, regimes(2600, 1) + wander(2600, 1)) if model == "gated" else shipped(model)
+    samples, span = samples.copy(), engine.card.history + engine.card.lookahead
     for row, column in gaps[:4]:
-        samples[row : row + 30, column] = np.nan
-    whole = engine.run_record(samples).cells
-    extended, edges = padded(samples, card.history, card.lookahead), [0, *sorted(cuts), len(samples)]
-    blocks = [Block(a, extended[a : b + card.history + card.lookahead]) for a, b in pairwise(edges)]
-    cut = np.concatenate([results.cells for results in engine.run(blocks)])
+        samples[row : row + 300, column] = np.nan
+    whole, record = engine.run_record(samples).cells, engine.record_block(samples)
+    edges = [0, *sorted(cuts), len(samples)]
+    pieces = [replace(record, index=a, samples=record.samples[a : b + span]) for a, b in pairwise(edges)]
+    tracks = [Track(pieces[1:]), Track(pieces), Track([engine.record_block(samples[::-1])])]
+    engine.run(tracks)
+    cut = np.concatenate([results.cells for results in tracks[1].results])
     assert_array_equal(cut[["source", "health"]], whole[["source", "health"]])
     for field in ("estimate", "sigma"):
         assert_allclose(cut[field], whole[field], rtol=1e-5, atol=1e-6 * np.nanmax(np.abs(samples)))
@@ -57,7 +65,7 @@ def test_each_shipped_network_estimates_a_recording_it_never_saw(structure, limi
     assert nrmse(engine.run_record(samples, [target]).value[50:, target], samples[50:, target]) < limit
 
 
-def test_no_estimate_reads_its_own_channel(rig):
+def test_no_linear_estimate_reads_its_own_channel(rig):
     samples = vibration(500, seed=1)
     healthy = rig.run_record(samples).cells[:, 2]
     samples[:, 2] = np.nan
@@ -72,9 +80,8 @@ def test_the_filter_stands_in_for_a_network_whose_reference_fails():
     samples = truth.copy()
     samples[:, 3] = samples[1000:1200, 2] = np.nan
     results = engine.run_record(samples)
-    without_network = bundle.Bundle(
-        engine.card.model_copy(update={"networks": []}), bundle._read(SHIPPED_MODELS / "six-dof").grams, []
-    )
+    whole = bundle.load(SHIPPED_MODELS / "six-dof")[0]
+    without_network = replace(whole, card=whole.card.model_copy(update={"networks": []}), graphs=[])
     linear = without_network.engine().run_record(samples).value[:, 3]
     from_filter = np.flatnonzero(results.value[:, 3] == linear)
     assert from_filter.tolist() == list(range(1001, 1215))  # The network reads rows t - 15 to t - 1.
@@ -89,6 +96,20 @@ def test_the_band_holds_and_follows_the_motion_and_the_failures(rig):
     assert np.median(two["sigma"]) > 1.1 * np.median(one["sigma"])
     strong = rig.run_record(20 * (truth - truth.mean(axis=0)) + truth.mean(axis=0)).cells[:, 0]
     assert np.median(strong["sigma"]) > 5 * np.median(one["sigma"])
+
+
+def test_the_band_widens_when_the_load_moves_to_where_training_never_had_it():
+    engine, _ = shipped("beam")
+    samples = next(case.data for case in simulate("beam", seed=5) if case.path.stem == "test-loc08")[:5000]
+    cells = engine.run_record(samples, [2]).cells[500:, 2]
+    assert nrmse(cells["estimate"], samples[500:, 2]) > 0.2
+    assert np.mean(np.abs(cells["estimate"] - samples[500:, 2]) < 1.96 * cells["sigma"]) > 0.8
+
+
+def test_the_band_covers_the_padded_start_of_a_structure_in_motion():
+    engine, samples = shipped("beam")
+    cells = engine.run_record(samples, [2]).cells[:40, 2]
+    assert np.mean(np.abs(cells["estimate"] - samples[:40, 2]) < 1.96 * cells["sigma"]) > 0.9
 
 
 def test_the_band_of_a_saturated_network_still_holds():
@@ -113,8 +134,9 @@ def test_with_nothing_to_estimate_from_a_value_is_missing(rig):
 def test_unrelated_and_constant_channels_are_not_estimated(tmp_path):
     samples = np.column_stack([vibration(4000), np.random.default_rng(1).normal(size=4000), np.full(4000, 7)])
     recording = save(tmp_path / "r.npz", samples, [*"abcd", "noise", "still"])
-    assert vsensor("train", recording, "--out", tmp_path / "m").count("cannot be reconstructed") == 2
-    results = bundle.load(tmp_path / "m").run_record(samples, disabled=[0, 4, 5])
+    table = vsensor("train", recording, "--out", tmp_path / "m")
+    assert re.search(r"^noise +no backup: cannot be reconstructed.*\nstill +no signal to judge by", table, re.MULTILINE)
+    results = bundle.load(tmp_path / "m")[1].run_record(samples, disabled=[0, 4, 5])
     assert results.cells["source"][2000].tolist() == [VIRTUAL, MEASURED, MEASURED, MEASURED, MISSING, MISSING]
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from support import NAMES, vibration
+from support import NAMES, regimes, vibration, wander
 from vsensor.core.results import MEASURED
 from vsensor.runtime.models import Models
 from vsensor.store.store import Store
@@ -44,11 +44,11 @@ def stored(store, name):
     return store.results(stream, 0, stream.cursor.final)
 
 
-@pytest.mark.parametrize("model", ["rig", "frame"])
+@pytest.mark.parametrize("model", ["rig", "gated", "frame"])
 @given(cuts=st.sets(st.integers(1, 1499), max_size=25), lost=st.integers(1, 26), seed=st.integers(0, 99))
 def test_cuts_batches_resends_lost_frames_and_replicas_change_nothing(parts, model, cuts, lost, seed):
     rng, (name, engine) = np.random.default_rng(seed), create(parts, model)
-    samples = (QUAKE if model == "frame" else vibration(1500)).copy()
+    samples = (QUAKE if model == "frame" else regimes(1500) + wander(1500)).copy()
     samples[300:1300, 2] = samples[700:720, 0] = np.nan
     spans = list(itertools.pairwise([0, *sorted(cuts), 1500]))
     if lost < len(spans) - 1:

@@ -13,7 +13,9 @@ SIZES = (1, 7, 500)
 
 
 @needs_shared
-@pytest.mark.parametrize(("kind", "limit"), [("linear", 0.015), ("response-cnn", 0.1), ("cwt-cnn", 0.35)])
+@pytest.mark.parametrize(
+    ("kind", "limit"), [("adaptive", 0.015), ("linear", 0.015), ("response-cnn", 0.1), ("cwt-cnn", 0.35)]
+)
 def test_live_equals_fill_for_any_frame_size_and_across_a_restart(tmp_path, kind, limit):
     model = tmp_path / "models" / kind
     vsensor("train", *sorted((BRIDGE / "train").iterdir()), "--out", model, "--kind", kind, "--target", "ch07")

@@ -97,7 +97,7 @@ def test_the_same_seed_gives_the_same_bundle_and_references_are_chosen(recording
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ("--kind cwt-cnn --band 10:80", "--band must lie within 0.25:40"),
+        ("--kind cwt-cnn --band 10:45", "--band must lie within 0.25:40"),
         ("--kind cwt-cnn --references b", "exactly two references"),
         ("--kind response-cnn --references a,b", "both a network's target and its reference"),
         ("--kind response-cnn --window 5", "--window 5 is shorter"),

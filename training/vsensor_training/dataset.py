@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -16,7 +15,8 @@ FOLDS = 5
 HELD_OUT = FOLDS - 1  # This fold takes no part in any choice. It gives the scores and the error band.
 MIN_ROWS = 1000
 _BLOCKS = 20  # Each recording is cut into this many blocks of time, which take the folds in turn.
-_MIN_BLOCK_ROWS = 100
+_MIN_BLOCK_ROWS = 200
+_DEAD_ROWS = 512  # One value for this long is a dead sensor, or a rest that has nothing to teach.
 
 
 @dataclass(frozen=True)
@@ -29,35 +29,21 @@ class Dataset:
     folds: Integers
     spans: list[slice]
     files: list[TrainingFile]
+    moving: Flags  # The channels that have a signal at all.
+    scaling: Scaling
 
     @property
     def names(self) -> list[str]:
         return [channel.name for channel in self.channels]
 
-    @cached_property
-    def moving(self) -> Flags:
-        """The channels that have a signal at all."""
-        moving: Flags = np.fmax.reduce(self.samples) > np.fmin.reduce(self.samples)
-        return moving
-
-    @cached_property
-    def scaling(self) -> Scaling:
-        columns = [column[~np.isnan(column)].astype(float) for column in self.samples.T]
-        return Scaling(
-            mean=[column.mean() if len(column) else 0 for column in columns],
-            std=[column.std() if moves else 1 for column, moves in zip(columns, self.moving, strict=True)],
-        )
-
-    @cached_property
-    def signals(self) -> Floats:
+    def signals(self, columns: list[int] | slice = slice(None)) -> Floats:
         """Standardised samples. A channel that never moves is all zero, so that it spoils no window."""
-        return np.where(self.moving, (self.samples - np.array(self.scaling.mean)) / self.scaling.std, 0)
-
-    def whole_windows(self, history: int, lookahead: int, columns: Sequence[int] | slice = slice(None)) -> Flags:
-        """For each row, whether its window lies in one recording and has no gap in `columns`."""
-        bad = np.pad(np.isnan(self.signals[:, columns]).any(axis=1), (history, lookahead), constant_values=True)
-        whole: Flags = ~window_sums(bad[:, None], history + 1 + lookahead)[:, 0]
-        return whole
+        signals = self.samples[:, columns].astype(float, order="C")
+        signals -= np.array(self.scaling.mean)[columns]
+        signals /= np.array(self.scaling.std)[columns]
+        signals[:, ~self.moving[columns]] = 0
+        signals[[span.stop for span in self.spans]] = np.nan
+        return signals
 
     def columns(self, names: Collection[str], option: str) -> list[int]:
         """The columns of the channels that an option names, each once."""
@@ -68,12 +54,19 @@ class Dataset:
         return [self.names.index(name) for name in dict.fromkeys(names)]
 
     def too_little(self, rows: int, needed: int) -> VsensorError:
-        gaps = np.isnan(self.signals).sum(axis=0) - len(self.spans)
+        gaps = np.isnan(self.samples).sum(axis=0) * self.moving - len(self.spans)
         worst = [self.names[at] for at in np.argsort(-gaps) if gaps[at] > 0]
         return VsensorError(
             f"Too little training data: {rows} usable rows, where this model needs {needed}. Give longer recordings"
             + (f", or ones with fewer gaps in {listed(worst, 3)}." if worst else ".")
         )
+
+
+def whole_windows(gaps: Flags, history: int, lookahead: int) -> Flags:
+    """For each row of (time, channel), whether its window lies within the rows and has none of the `gaps`."""
+    rows = np.pad(gaps.any(axis=1, keepdims=True), ((history, lookahead), (0, 0)), constant_values=True)
+    whole: Flags = ~window_sums(rows, history + 1 + lookahead)[:, 0]
+    return whole
 
 
 def assemble(recordings: Sequence[Recording], rate_hz: float | None) -> Dataset:
@@ -102,15 +95,35 @@ def assemble(recordings: Sequence[Recording], rate_hz: float | None) -> Dataset:
             raise VsensorError(f"{recording.path} repeats another file, so no row could be held out. Give it once.")
         rows = len(recording.data)
         files.append(TrainingFile(name=recording.path.name, sha256=digest, rows=rows))
-        parts += [recording.arranged(first.names, columns), np.full((1, len(channels)), np.nan, np.float32)]
+        parts += [
+            _without_dead(recording.arranged(first.names, columns)),
+            np.full((1, len(channels)), np.nan, np.float32),
+        ]
         blocks = int(np.clip(rows // _MIN_BLOCK_ROWS, 1, _BLOCKS))
         folds.append((block + np.arange(rows + 1) * blocks // (rows + 1)) % FOLDS)
         spans.append(slice(row, row + rows))
         # Each recording begins on another fold, or the first seconds of every event would share one.
         block, row = block + blocks + (blocks % FOLDS == 0), row + rows + 1
-    dataset = Dataset(channels, rate_hz, np.concatenate(parts), np.concatenate(folds), spans, files)
+    samples = np.concatenate(parts)
+    moving = np.fmax.reduce(samples) > np.fmin.reduce(samples)
+    dataset = Dataset(channels, rate_hz, samples, np.concatenate(folds), spans, files, moving, _scaling(samples))
     if (rows := sum(file.rows for file in files)) < MIN_ROWS:
         raise dataset.too_little(rows, MIN_ROWS)
     if dataset.moving.sum() < 2:
         raise VsensorError("Fewer than two channels have a signal in these recordings, so there is nothing to learn.")
     return dataset
+
+
+def _scaling(samples: Floats) -> Scaling:
+    columns = (column[~np.isnan(column)].astype(float) for column in samples.T)
+    means, stds = zip(
+        *((column.mean(), column.std() or 1) if len(column) else (0, 1) for column in columns), strict=True
+    )
+    return Scaling(mean=list(means), std=list(stds))
+
+
+def _without_dead(samples: Floats) -> Floats:
+    for column in samples.T:
+        runs = np.diff(np.flatnonzero(np.diff(column, prepend=np.nan, append=np.nan)))
+        column[(runs >= _DEAD_ROWS).repeat(runs)] = np.nan
+    return samples

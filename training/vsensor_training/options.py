@@ -36,7 +36,7 @@ SCHEDULES: dict[Kind, Schedule] = {
 
 @dataclass(frozen=True)
 class Options:
-    kind: Kind = "linear"
+    kind: Kind = "adaptive"
     targets: Sequence[str] = ()
     references: Sequence[str] = ()
     rate_hz: float | None = None

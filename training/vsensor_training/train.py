@@ -8,21 +8,26 @@ from typing import TYPE_CHECKING
 import numpy as np
 from rich.progress import Progress
 
-from vsensor.core.card import Card, Linear, Network
-from vsensor.core.scores import score_channels
+from vsensor.core.card import Filters, Network
 from vsensor.errors import VsensorError, listed
 from vsensor.recordings import Recording
 from vsensor.runtime.bundle import Bundle
 from vsensor_training.dataset import HELD_OUT, Dataset, assemble
-from vsensor_training.linear import default_lookahead, fit_linear
+from vsensor_training.fitting import fit_filters
 from vsensor_training.options import SCHEDULES, Options
 from vsensor_training.references import choose_references
+from vsensor_training.scores import Outcome, score_bundle
+from vsensor_training.trials import affordable_rows, stretches
+from vsensor_training.tuning import default_lookahead
 
 if TYPE_CHECKING:
     from vsensor_training.networks.design import Design
 
+_SCORED_ROWS = 30_000
 
-def train(recordings: Sequence[Recording], options: Options, progress: Progress) -> Bundle:
+
+def train(recordings: Sequence[Recording], options: Options, progress: Progress) -> tuple[Bundle, dict[str, Outcome]]:
+    """The bundle, and how each channel fared on the held-out rows."""
     dataset = assemble(recordings, options.rate_hz)
     named_targets = dataset.columns(options.targets, "--target")
     references = dataset.columns(options.references, "--references")
@@ -31,47 +36,50 @@ def train(recordings: Sequence[Recording], options: Options, progress: Progress)
         lookahead = 0 if options.kind == "response-cnn" else default_lookahead(len(dataset.channels))
     moving = np.flatnonzero(dataset.moving).tolist()
     targets = named_targets or [column for column in moving if column not in references] or moving
+    if options.band_hz and not options.band_hz[0] < options.band_hz[1] < dataset.rate_hz / 2:
+        raise VsensorError(f"--band must rise from LO to HI and end below half the rate, {dataset.rate_hz / 2:g} Hz.")
 
     design, usable = None, dataset.moving
-    if options.kind != "linear":
+    if options.kind in SCHEDULES:
         design = _design(options, dataset, lookahead, targets, references)
     elif references:
         usable = np.isin(np.arange(len(usable)), references)
 
-    task = progress.add_task("linear filter", total=None)
-    # As a fallback, the filter looks no further back than the network that it stands in for.
-    linear, grams, folds = fit_linear(dataset, lookahead, usable, targets, design.history if design else None)
-    progress.update(task, total=1, completed=1)
+    stages = progress.add_task("", total=6 if options.kind == "adaptive" else 3, completed=-1)
 
-    networks, graphs = [], []
+    def stage(description: str) -> None:
+        progress.update(stages, description=description, advance=1)
+
+    # As a fallback, the filter looks no further back than the network that it stands in for.
+    fitted = fit_filters(dataset, options, lookahead, usable, targets, design.history if design else None, stage)
+    dataset, networks, graphs = fitted.problem.dataset, [], []
     if design is not None:
         from vsensor_training.networks.fitting import fit_network
 
         schedule = options.schedule or SCHEDULES[options.kind]
         for target in targets:
             task = progress.add_task(f"{options.kind} for {dataset.names[target]}", total=schedule.steps)
-            inputs = references or choose_references(folds, target, usable, design.lags, design.reference_counts)
-            network, graph = fit_network(
-                design, dataset, target, inputs, schedule, options.seed, partial(progress.advance, task)
+            inputs = references or choose_references(
+                fitted.problem, fitted.choice, target, design.lags, design.reference_counts
             )
+            advance = partial(progress.advance, task)
+            network, graph = fit_network(design, dataset, target, inputs, schedule, options.seed, advance)
             progress.update(task, total=network.steps_run)
             networks.append(network)
             graphs.append(graph)
 
-    parts: list[Linear | Network] = [linear, *networks]
-    card = Card(
-        kind=options.kind,
-        rate_hz=dataset.rate_hz,
-        channels=dataset.channels,
-        history=max(part.history for part in parts),
-        lookahead=max(part.lookahead for part in parts),
-        scaling=dataset.scaling,
-        linear=linear,
-        networks=networks,
-        seed=options.seed,
-        training_files=dataset.files,
+    stage("held-out scores")
+    parts: list[Filters | Network] = [fitted.served.card.filters, *networks]
+    reach = {"history": max(part.history for part in parts), "lookahead": max(part.lookahead for part in parts)}
+    card = fitted.served.card.model_copy(update={"networks": networks, **reach})
+    blind = replace(fitted.blind, card=card, graphs=graphs)
+    engine = blind.engine()
+    outcomes = score_bundle(
+        blind, engine, dataset.samples, stretches(dataset, HELD_OUT, affordable_rows(engine, _SCORED_ROWS))
     )
-    return _scored(Bundle(card, grams, graphs), dataset)
+    stage("done")
+    card = card.model_copy(update={"scores": {name: outcome.score for name, outcome in outcomes.items()}})
+    return replace(fitted.served, card=card, graphs=graphs), outcomes
 
 
 def _design(options: Options, dataset: Dataset, lookahead: int, targets: list[int], references: list[int]) -> "Design":
@@ -90,15 +98,3 @@ def _design(options: Options, dataset: Dataset, lookahead: int, targets: list[in
     if options.kind == "cwt-cnn":
         return CwtCnn(dataset.rate_hz, options.band_hz, lookahead)
     return ResponseCnn(options.shape, lookahead)
-
-
-def _scored(bundle: Bundle, dataset: Dataset) -> Bundle:
-    """Add the scores of the held-out rows, as the engine serves them from a fit that never saw them."""
-    engine = replace(bundle, grams=bundle.grams[[2, 1, 2]]).engine()
-    measured, cells = [], []
-    for span in dataset.spans:
-        results, held_out = engine.run_record(dataset.samples[span]), dataset.folds[span] == HELD_OUT
-        measured.append(results.measured[held_out])
-        cells.append(results.cells[held_out])
-    scores = score_channels(dataset.names, np.concatenate(measured), np.concatenate(cells))
-    return replace(bundle, card=bundle.card.model_copy(update={"scores": scores}))

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Query, Request, Response
 
 from vsensor.api import schemas
+from vsensor.api.lanes import Answer, Job
 from vsensor.api.responses import json_response
-from vsensor.api.service import Answer, Job, Service
+from vsensor.api.service import Service
 from vsensor.errors import VsensorError
 from vsensor.streams import control, views
 from vsensor.wire import text

@@ -44,6 +44,7 @@ class StreamInfo(BaseModel):
     model: str
     version: str
     rate_hz: float
+    band_hz: tuple[float, float] | None = Field(description="If not null, estimates hold only these frequencies.")
     wait_seconds: float
     start: float | None = Field(description="The time of row 0, in epoch milliseconds.")
     stored: int = Field(description="One past the last row of the leading channel.")

@@ -10,7 +10,8 @@ from fastapi import APIRouter
 from starlette.concurrency import run_in_threadpool
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from vsensor.api.service import Answer, Job, Service
+from vsensor.api.lanes import Answer, Job
+from vsensor.api.service import Service
 from vsensor.errors import NotFound, Unavailable, VsensorError
 from vsensor.streams import control, views
 from vsensor.streams.frames import MAX_FRAME_BYTES

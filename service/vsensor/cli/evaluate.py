@@ -1,32 +1,44 @@
 import json
 from argparse import Namespace
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from vsensor.cli import terminal
 from vsensor.cli.matching import matched
-from vsensor.core.scores import SCORE_HEADINGS, score_channels, score_rows
+from vsensor.errors import VsensorError
+from vsensor.files import staged
 from vsensor.recordings import read
-from vsensor.runtime import bundle
+from vsensor.runtime.bundle import load
+from vsensor_training import report, tables
+from vsensor_training.scores import score_bundle
 
 
 def run(arguments: Namespace) -> None:
-    engine = bundle.load(arguments.bundle)
-    card, parts, seen = engine.card, [], []
+    if arguments.report.exists() and not arguments.report.read_bytes().startswith(report.HEAD.encode()):
+        raise VsensorError(f"{arguments.report} exists and is not one of vsensor's reports. Choose another --report.")
+    bundle, engine = load(arguments.bundle)
+    card, parts, seen = bundle.card, [], []
     for path in arguments.files:
         recording = read(path)
-        columns = matched(recording, card.channels, card.rate_hz, "the model")
-        parts.append(engine.run_record(recording.arranged(card.names, columns)))
+        parts.append(recording.arranged(card.names, matched(recording, card.channels, card.rate_hz, "the model")))
         if recording.sha256() in {file.sha256 for file in card.training_files}:
-            seen.append(str(path))
-    measured, cells = np.concatenate([p.measured for p in parts]), np.concatenate([p.cells for p in parts])
-    scores = score_channels(card.names, measured, cells)
-    if arguments.json:
-        channels = {name: score.model_dump() for name, score in scores.items()}
-        print(
-            json.dumps({"model": card.version, "kind": card.kind, "held_out": not seen, "channels": channels}, indent=1)
-        )
-        return
-    terminal.console().print(terminal.table(SCORE_HEADINGS, score_rows(card, scores)))
+            seen.append(path.name)
+    whole_files = [
+        (slice(start, stop), start, stop) for start, stop in pairwise(accumulate(map(len, parts), initial=0))
+    ]
+    outcomes = score_bundle(bundle, engine, np.concatenate(parts), whole_files)
+    scores = {name: outcome.score for name, outcome in outcomes.items()}
+
+    basis = f"Each channel was failed in turn for the whole of {', '.join(path.name for path in arguments.files)}."
     if seen:
-        print(f"These are not held-out scores: the model was trained on {', '.join(seen)}.")
+        basis += f" These are not held-out scores: the model was trained on {', '.join(seen)}."
+    with staged(arguments.report) as new:
+        new.write_text(report.render(card, outcomes, basis), encoding="utf-8")
+    if arguments.json:
+        about = {"model": card.version, "kind": card.kind, "band_hz": card.band_hz, "held_out": not seen}
+        print(json.dumps(about | {"channels": {name: score.model_dump() for name, score in scores.items()}}, indent=1))
+    else:
+        print(basis, *terminal.band_note(card))
+        terminal.console().print(terminal.table(*tables.accuracy(card, scores)))
+    terminal.notice(f"Wrote {arguments.report}.")

@@ -18,7 +18,7 @@ def run(arguments: Namespace) -> None:
         raise VsensorError(f"fill writes CSV, so --out must end in .csv, unlike {out}.")
     if out.exists() and out.samefile(arguments.file):
         raise VsensorError(f"--out is the input file, {out}, which is never overwritten. Choose another name.")
-    engine = bundle.load(arguments.bundle)
+    _, engine = bundle.load(arguments.bundle)
     card, names = engine.card, engine.card.names
     if unknown := [name for name in arguments.faulty if name not in names]:
         raise VsensorError(f"--faulty names {listed(unknown)}, but the model's channels are {listed(names, 40)}.")
@@ -48,4 +48,4 @@ def run(arguments: Namespace) -> None:
     for name, sources in zip(names, results.cells["source"][rows].T, strict=True):
         if (sources != MEASURED).any():
             print(f"{name}: {(sources == VIRTUAL).sum()} rows virtual, {(sources == MISSING).sum()} missing")
-    print(f"Wrote {len(rows)} rows to {out}.")
+    print(f"Wrote {len(rows)} rows to {out}.", *terminal.band_note(card))

@@ -75,6 +75,9 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     evaluate = command("evaluate", "Score a bundle on other recordings.")
     evaluate.add_argument("bundle", type=Path)
     evaluate.add_argument("files", type=Path, nargs="+")
+    evaluate.add_argument(
+        "--report", type=Path, default=Path("report.html"), metavar="FILE", help="(default: report.html)"
+    )
     evaluate.add_argument("--json", action="store_true", help="print JSON in place of a table")
 
     fill = command("fill", "Repair a recording offline, one output row for each input row.")
@@ -123,12 +126,17 @@ def _training(parser: _Parser) -> None:
     add = parser.add_argument
     add("files", type=Path, nargs="+", help=".npz or CSV recordings with the same channels")
     add("--out", type=Path, required=True, metavar="DIR", help="the bundle; the folder's name is the model's")
-    add("--kind", choices=["linear", "response-cnn", "cwt-cnn"], default="linear", help="(default: linear)")
+    add(
+        "--kind",
+        choices=["adaptive", "linear", "response-cnn", "cwt-cnn"],
+        default="adaptive",
+        help="(default: adaptive)",
+    )
     add("--target", action="append", default=[], metavar="CH", help="a channel to train for (default: all)")
     add("--references", type=_names, default=[], metavar="CH,...", help="what to estimate from (default: chosen)")
     add("--rate", type=_positive, metavar="HZ", help="the sample rate, for files that state none")
     add("--lookahead", type=_whole, metavar="N", help="later rows to wait for (default: 16; response-cnn 0)")
-    add("--band", type=_band, metavar="LO:HI", help="cwt-cnn: the wavelets' range in Hz (default: 1:10)")
+    add("--band", type=_band, metavar="LO:HI", help="estimate only these Hz; cwt-cnn: the wavelets' range (1:10)")
     add("--seed", type=_seed, default=0)
 
     add = parser.add_argument_group("both networks (defaults: response-cnn, cwt-cnn)").add_argument

@@ -8,6 +8,8 @@ from rich.progress import Progress, TextColumn
 from rich.table import Table
 from rich.text import Text
 
+from vsensor.core.card import Card
+
 
 def console() -> Console:
     """A pipe has no width, so nothing is cut short there."""
@@ -27,6 +29,10 @@ def progress() -> Progress:
     errors = Console(stderr=True)
     description = TextColumn("{task.description}", markup=False)
     return Progress(description, *Progress.get_default_columns()[1:], console=errors, disable=not errors.is_terminal)
+
+
+def band_note(card: Card) -> list[str]:
+    return ["This model estimates only {:g} to {:g} Hz.".format(*card.band_hz)] if card.band_hz else []
 
 
 def notice(message: str) -> None:

@@ -3,13 +3,15 @@ from dataclasses import fields, replace
 from typing import Any
 
 from vsensor.cli import terminal
-from vsensor.core.scores import SCORE_HEADINGS, score_rows
 from vsensor.errors import VsensorError
 from vsensor.recordings import read
 from vsensor.runtime.bundle import check_replaceable
+from vsensor_training import tables
 from vsensor_training.options import SCHEDULES, Options, ResponseShape, Schedule
 from vsensor_training.report import render
 from vsensor_training.train import train
+
+_BASIS = "Each channel was failed in turn, on blocks of time that the fit did not see."
 
 
 def run(arguments: Namespace) -> None:
@@ -17,8 +19,8 @@ def run(arguments: Namespace) -> None:
     check_replaceable(arguments.out)
     recordings = [read(path) for path in arguments.files]
     with terminal.progress() as progress:
-        bundle = train(recordings, options, progress)
-    card = bundle.save(arguments.out, render(bundle.card))
+        bundle, outcomes = train(recordings, options, progress)
+    card = bundle.save(arguments.out, lambda card: render(card, outcomes, _BASIS))
 
     for network in card.networks:
         chosen = "" if options.references else " (chosen from the data)"
@@ -29,12 +31,13 @@ def run(arguments: Namespace) -> None:
         )
         if not network.is_served:
             print(f"  It did not learn (held-out NRMSE {network.held_out_nrmse:.2f}), so the linear filter is served.")
+    filters = card.filters
     print(
-        f"linear: references {', '.join(card.linear.references)}, whichever are healthy; "
-        f"history {card.linear.history}, look-ahead {card.linear.lookahead}, ridge {card.linear.ridge:g}."
+        f"Filters: history {filters.history}, look-ahead {filters.lookahead}, ridge {filters.ridge:g}, "
+        f"experts {filters.experts}; references {', '.join(filters.references)}, whichever are healthy."
     )
-    print("Each channel estimated from the others, on held-out blocks of time:")
-    terminal.console().print(terminal.table(SCORE_HEADINGS, score_rows(card, card.scores)))
+    print(_BASIS, *terminal.band_note(card))
+    terminal.console().print(terminal.table(*tables.cover(card.scores)))
     print(f"Wrote {arguments.out}, version {card.version}.")
 
 
@@ -54,7 +57,7 @@ def _options(arguments: Namespace) -> Options:
         references=arguments.references,
         rate_hz=arguments.rate,
         lookahead=arguments.lookahead,
-        band_hz=given(["band"], kind == "cwt-cnn").get("band"),
+        band_hz=given(["band"], kind != "response-cnn").get("band"),
         seed=arguments.seed,
         schedule=replace(SCHEDULES[kind], **schedule) if schedule else None,
         shape=ResponseShape(**given([field.name for field in fields(ResponseShape)], kind == "response-cnn")),

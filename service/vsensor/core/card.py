@@ -8,7 +8,7 @@ FORMAT = 1
 MAX_CHANNELS = 256
 MAX_NRMSE = 0.9  # Past this held-out error, the references do not determine a channel.
 
-Kind = Literal["linear", "response-cnn", "cwt-cnn"]
+Kind = Literal["adaptive", "linear", "response-cnn", "cwt-cnn"]
 Rows = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 
@@ -29,15 +29,33 @@ class Scaling(Part):
     std: list[Positive]
 
 
-class Linear(Part):
-    """The ridge FIR filter, and for each channel the law of its band (see `LinearModel`)."""
+class Law(Part):
+    """How one channel's error behaves, from cross-validation. Variances are of standardised signals."""
+
+    error: Positive  # The squared NRMSE with every reference usable.
+    power: Positive  # The channel's variance in the first expert.
+    floor: Positive  # variance = widen * (gain * error * (floor + level of motion) * surprise + the offset's)
+    gain: Positive
+    widen: Positive = 1
+    drift: list[Positive] = []  # The offset's variance 1, 2, 4, ... steps after it was last followed.
+    unknown_offset: float = 0  # And what adds to that if it never was.
+    shares_drift: bool = True  # Whether it moves with its neighbours' slow changes.
+    reversion: float = 0  # The share by which, each step of a failure, the offset returns to its usual value.
+
+
+class Filters(Part):
+    """The ridge FIR filters. A `linear` model has one expert and follows no offset."""
 
     history: Rows
     lookahead: Rows
     ridge: Positive
+    weighting: float
     references: list[str]
-    band_floor: list[Positive]
-    band_gain: list[Positive]
+    experts: Annotated[int, Field(ge=1)] = 1
+    sharpness: float = 0
+    follow_steps: Annotated[int, Field(ge=1)] | None = None
+    drifts: bool = False
+    laws: list[Law]
 
 
 class Wavelet(Part):
@@ -82,6 +100,12 @@ class Score(Part):
     rmse: float | None = None
     peak_error: float | None = None
     coverage: float | None = None
+    rms_ratio: float | None = None
+    damage_ratio: float | None = None
+    linear_nrmse: float | None = None
+    linear_peak_error: float | None = None
+    leans_on: list[str] = []
+    backup_nrmse: float | None = None  # With the first of `leans_on` failed as well.
 
 
 class TrainingFile(Part):
@@ -98,8 +122,9 @@ class Card(Part):
     channels: Annotated[list[Channel], Field(min_length=2, max_length=MAX_CHANNELS)]
     history: Rows
     lookahead: Rows
+    band_hz: tuple[float, float] | None = None
     scaling: Scaling
-    linear: Linear
+    filters: Filters
     networks: list[Network] = []
     seed: int
     training_files: list[TrainingFile]
@@ -111,10 +136,10 @@ class Card(Part):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        per_channel = (self.scaling.mean, self.scaling.std, self.linear.band_floor, self.linear.band_gain)
+        per_channel = (self.scaling.mean, self.scaling.std, self.filters.laws)
         if any(len(values) != len(set(self.names)) for values in per_channel):
-            raise ValueError("the scaling and the band need one entry for each channel")
-        parts: list[Linear | Network] = [self.linear, *self.networks]
+            raise ValueError("the scaling and the laws need one entry for each channel")
+        parts: list[Filters | Network] = [self.filters, *self.networks]
         if any(part.history > self.history or part.lookahead > self.lookahead for part in parts):
             raise ValueError("a part reads rows outside the model's history and look-ahead")
         used = {name for part in parts for name in part.references} | {net.target for net in self.networks}

@@ -1,16 +1,16 @@
 """The engine: samples in, labelled results out. Serving, `fill`, `evaluate` and training's scores all run it."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vsensor.core.card import Card, Linear, Network
-from vsensor.core.linear import LinearModel
+from vsensor.core.card import Card, Filters, Network
+from vsensor.core.estimator import STEP, Estimates, Estimator
 from vsensor.core.networks import Graph, predict
-from vsensor.core.results import CELL, DISABLED, MEASURED, MISSING, OK, VIRTUAL, Flags, Floats, Mode, Results
+from vsensor.core.results import CELL, DISABLED, MEASURED, MISSING, OK, VIRTUAL, Flags, Floats, Integers, Mode, Results
 from vsensor.core.windows import padded, window_sums
 
 _PIECE_ROWS = 2048
@@ -28,77 +28,105 @@ class Override:
 
 @dataclass(slots=True)
 class Block:
-    """Rows from `index` on, with the model's history before and look-ahead after. NaN is a gap."""
+    """Rows from `index` on, with the model's history before and look-ahead after. NaN is a gap.
+
+    Samples outside rows `first` to `end` are padding.
+    """
 
     index: int
     samples: Floats
     overrides: Sequence[Override] = ()
+    first: int = 0
+    end: int = 2**62
+
+
+@dataclass(slots=True)
+class Track:
+    """One stream's blocks, in order. A run sets `results`, one for each block, and advances `memory`."""
+
+    blocks: Sequence[Block]
+    memory: bytes = b""
+    results: list[Results] = field(default_factory=list)
+    unsolved: bool = False  # The run did not wait for a filter that this track needs, so the rest is void.
+
+
+_Piece = tuple[Track, Block, NDArray[np.void]]  # A block short enough for one pass, and where its results go.
 
 
 class Engine:
-    """A row's result depends on its window alone, so how rows are cut or batched cannot change it."""
+    """How rows are cut into blocks, or batched with other streams, changes no result."""
 
-    def __init__(self, card: Card, grams: Floats, graphs: Sequence[Graph]) -> None:
+    def __init__(self, card: Card, precisions: Floats, graphs: Sequence[Graph]) -> None:
         self.card = card
         names = card.names
+        self.estimator = Estimator(card.filters, np.isin(names, card.filters.references), precisions)
         self._span = card.history + card.lookahead
         self._mean, self._std = np.array(card.scaling.mean), np.array(card.scaling.std)
-        self._linear = LinearModel(card.linear, np.isin(names, card.linear.references), grams)
         self._networks = [
             (network, graph, names.index(network.target), [names.index(name) for name in network.references])
             for network, graph in zip(card.networks, graphs, strict=True)
             if network.is_served
         ]
 
-    def run_record(self, samples: Floats, disabled: Collection[int] = ()) -> Results:
-        """Results for every row of a whole (time, channel) record, whose two ends are padded."""
+    def record_block(self, samples: Floats, disabled: Collection[int] = ()) -> Block:
+        """A whole (time, channel) record, padded at both ends."""
         extended = padded(samples.astype(np.float32, copy=False), self.card.history, self.card.lookahead)
-        return self.run([Block(0, extended, [Override(column, "virtual") for column in disabled])])[0]
+        return Block(0, extended, [Override(column, "virtual") for column in disabled], end=len(samples))
 
-    def run(self, blocks: Sequence[Block]) -> list[Results]:
-        """Each block's results. Blocks of like size share one pass, and so one call of each graph."""
-        span, history = self._span, self.card.history
-        by_size: dict[int, list[tuple[Block, NDArray[np.void]]]] = defaultdict(list)
-        results = []
-        for block in blocks:
-            rows = len(block.samples) - span
-            cells = np.empty((rows, len(self._mean)), CELL)
-            results.append(Results(block.index, block.samples[history : history + rows], cells))
-            if rows <= _PIECE_ROWS:
-                by_size[rows.bit_length()].append((block, cells))
+    def run_record(self, samples: Floats, disabled: Collection[int] = ()) -> Results:
+        self.run([track := Track([self.record_block(samples, disabled)])])
+        return track.results[0]
+
+    def run(self, tracks: Sequence[Track], wait: bool = True) -> None:
+        """Blocks of like size share one pass, and so one call of each graph.
+
+        A set of failures that is new costs a solve. Without `wait`, its track is marked `unsolved` instead.
+        """
+        queues = [queue for track in tracks if (queue := self._pieces(track))]
+        while queues:
+            by_size: dict[int, list[_Piece]] = defaultdict(list)
+            for queue in queues:
+                by_size[len(queue[0][2]).bit_length()].append(queue.popleft())
+            for bits, pieces in by_size.items():
+                step = max(_STACK_ROWS >> bits, 1)
+                for at in range(0, len(pieces), step):
+                    self._pass(pieces[at : at + step], wait)
+            queues = [queue for queue in queues if queue and not queue[0][0].unsolved]
+
+    def _pieces(self, track: Track) -> deque[_Piece]:
+        pieces: deque[_Piece] = deque()
+        for block in track.blocks:
+            cells = np.empty((len(block.samples) - self._span, len(self._mean)), CELL)
+            track.results.append(Results(block.index, block.samples[self.card.history :][: len(cells)], cells))
+            if len(cells) <= _PIECE_ROWS:
+                pieces.append((track, block, cells))
                 continue
-            for at in range(0, rows, _PIECE_ROWS):
-                piece = replace(block, index=block.index + at, samples=block.samples[at:][: _PIECE_ROWS + span])
-                by_size[(len(piece.samples) - span).bit_length()].append((piece, cells[at : at + _PIECE_ROWS]))
-        for bits, pieces in by_size.items():
-            step = max(_STACK_ROWS >> bits, 1)
-            for at in range(0, len(pieces), step):
-                stack = pieces[at : at + step]
-                for (_, cells), found in zip(stack, self._pass([piece for piece, _ in stack]), strict=True):
-                    cells.view(np.uint8)[:] = found[: len(cells)].view(np.uint8)
-        return results
+            for at in range(0, len(cells), _PIECE_ROWS):
+                piece = replace(block, index=block.index + at, samples=block.samples[at:][: _PIECE_ROWS + self._span])
+                pieces.append((track, piece, cells[at : at + _PIECE_ROWS]))
+        return pieces
 
     @np.errstate(over="ignore", invalid="ignore")
-    def _pass(self, blocks: Sequence[Block]) -> NDArray[np.void]:
-        history, length = self.card.history, max(len(block.samples) for block in blocks)
-        samples = np.array(
-            [b.samples if len(b.samples) == length else padded(b.samples, 0, length - len(b.samples)) for b in blocks]
-        )
-        bad = np.isnan(samples)
-        present = ~bad[:, history : length - self.card.lookahead]
+    def _pass(self, pieces: Sequence[_Piece], wait: bool) -> None:
+        tracks, blocks, destinations = zip(*pieces, strict=True)
+        history, rows = self.card.history, max(map(len, destinations))
+        samples = np.full((len(blocks), rows + self._span, len(self._mean)), np.nan, np.float32)
         for number, block in enumerate(blocks):
-            for override in block.overrides:
-                if override.mode == "virtual":
-                    bad[number, :, override.column] = True
-                elif override.trusted_from:
-                    bad[number, : max(override.trusted_from - block.index + history, 0), override.column] = True
+            samples[number, : len(block.samples)] = block.samples
+        bad = np.isnan(samples)
+        present = ~bad[:, history : history + rows]
+        overrides = [(number, override) for number, block in enumerate(blocks) for override in block.overrides]
+        for number, override in overrides:
+            distrusted = None if override.mode == "virtual" else override.trusted_from - blocks[number].index + history
+            if distrusted is None or (override.trusted_from and distrusted > 0):
+                bad[number, :distrusted, override.column] = True
 
         signals = (samples - self._mean) / self._std
         signals[bad] = 0
-        estimate, variance, known = self._estimate(signals, bad, blocks)
-        values = (estimate * self._std + self._mean).astype(np.float32)
-        sigmas = (np.sqrt(variance) * self._std).astype(np.float32)
-        known &= np.isfinite(values) & np.isfinite(sigmas)
+        estimates = self._estimate(signals, bad, tracks, blocks, wait)
+        values = (estimates.value * self._std + self._mean).astype(np.float32)
+        sigmas = (np.sqrt(estimates.variance) * self._std).astype(np.float32)
+        known = estimates.known & np.isfinite(values) & np.isfinite(sigmas)
         values[~known] = sigmas[~known] = np.nan
 
         cells = np.empty(values.shape, CELL)
@@ -106,19 +134,39 @@ class Engine:
         fallback = np.where(known, np.uint8(VIRTUAL), np.uint8(MISSING))
         cells["source"] = np.where(present, np.uint8(MEASURED), fallback)
         cells["health"] = np.where(present, np.uint8(OK), np.uint8(MISSING))
-        for number, block in enumerate(blocks):
-            for override in block.overrides:
-                at = np.s_[number, :, override.column]
-                if override.mode == "virtual":
-                    cells["source"][at], cells["health"][at] = fallback[at], DISABLED
-                elif override.mode == "measured":
-                    cells["source"][at] = np.where(present[at], MEASURED, MISSING)
-        return cells
+        for number, override in overrides:
+            at = np.s_[number, :, override.column]
+            if override.mode == "virtual":
+                cells["source"][at], cells["health"][at] = fallback[at], DISABLED
+            elif override.mode == "measured":
+                cells["source"][at] = np.where(present[at], MEASURED, MISSING)
+        for destination, found in zip(destinations, cells.view(np.uint8), strict=True):
+            destination.view(np.uint8)[:] = found[: len(destination)]  # As bytes, since fields are copied slowly.
 
-    def _estimate(self, signals: Floats, bad: Flags, blocks: Sequence[Block]) -> tuple[Floats, Floats, Flags]:
-        rows = self._rows_of(self.card.linear, signals.shape[1])
-        estimate, variance, known = self._linear(signals[:, rows], bad[:, rows])
-        indexes = np.array([block.index for block in blocks])
+    def _estimate(
+        self, signals: Floats, bad: Flags, tracks: Sequence[Track], blocks: Sequence[Block], wait: bool
+    ) -> Estimates:
+        filters, length = self.card.filters, signals.shape[1]
+        indexes, firsts, ends, lengths = np.array([(b.index, b.first, b.end, len(b.samples)) for b in blocks]).T[
+            ..., None
+        ]
+        numbers = indexes + np.arange(length - self._span)
+        steps = np.where(numbers < indexes + lengths - self._span, numbers // STEP, -1)
+        outside = (numbers < firsts + filters.history) | (numbers >= ends - filters.lookahead)
+        memory, rows = self.estimator.unpack([track.memory for track in tracks]), self._rows_of(filters, length)
+        estimates = self.estimator(
+            signals[:, rows], bad[:, rows], steps, outside if outside.any() else None, memory, wait
+        )
+        packed = memory.tobytes()
+        for number, track in enumerate(tracks):
+            track.memory = packed[number * memory.itemsize : (number + 1) * memory.itemsize]
+        for number in estimates.unsolved:
+            tracks[number].unsolved = True
+        self._apply_networks(signals, bad, indexes[:, 0], estimates)
+        return estimates
+
+    def _apply_networks(self, signals: Floats, bad: Flags, indexes: Integers, estimates: Estimates) -> None:
+        """Put each network's estimate in place of the filter's, wherever all its references are good."""
         for network, graph, target, references in self._networks:
             rows = self._rows_of(network, signals.shape[1])
             broken = np.logical_or.reduce([bad[:, rows, column] for column in references])
@@ -127,11 +175,11 @@ class Engine:
                 predicted = predict(network, graph, self.card.rate_hz, signals[:, rows, references], indexes)
                 # The truth lies about the linear estimate, so the network's distance from that is error too.
                 # This is what widens the band when strong motion saturates the network.
-                variance[:, :, target] += np.where(fed, np.square(predicted - estimate[:, :, target]), 0)
-                np.copyto(estimate[:, :, target], predicted, where=fed)
-                known[:, :, target] |= fed
-        return estimate, variance, known
+                value = estimates.value[:, :, target]
+                estimates.variance[:, :, target] += np.where(fed, np.square(predicted - value), 0)
+                np.copyto(value, predicted, where=fed)
+                estimates.known[:, :, target] |= fed
 
-    def _rows_of(self, part: Linear | Network, length: int) -> slice:
+    def _rows_of(self, part: Filters | Network, length: int) -> slice:
         """The rows of a block that one part of the model reads."""
         return slice(self.card.history - part.history, length - self.card.lookahead + part.lookahead)

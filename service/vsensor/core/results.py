@@ -41,7 +41,7 @@ class Results:
     @property
     def value(self) -> Floats:
         """The number that each cell's source names."""
-        value: Floats = self.cells["source"].choose(_NAN, self.cells["estimate"], self.measured)
+        value: Floats = self.cells["source"].choose((_NAN, self.cells["estimate"], self.measured))
         return value
 
     @property

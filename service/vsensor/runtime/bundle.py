@@ -3,8 +3,9 @@
 import hashlib
 import io
 import json
+import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,35 +20,43 @@ from vsensor.errors import VsensorError, first_fault, listed
 from vsensor.files import staged
 from vsensor.runtime.sessions import open_graph
 
-CARD, GRAMS, GRAPH, REPORT = "card.json", "grams.npy", "network-{}.onnx", "report.html"
-_OURS = re.compile(r"card\.json|grams\.npy|network-\d+\.onnx|report\.html")
+CARD, REPORT = "card.json", "report.html"
+_PRECISIONS, _BASELINE, _GRAPH = "precisions.npy", "baseline.npy", "network-{}.onnx"
+_OURS = re.compile(r"card\.json|report\.html|(precisions|baseline)\.npy|network-\d+\.onnx")
 
 
 @dataclass(frozen=True)
 class Bundle:
-    """`grams` is as `LinearModel` takes it, and there is one graph for each of the card's networks."""
+    """`precisions` stacks the experts, and there is one graph for each of the card's networks.
+
+    `baseline` is the plain linear filter that reports compare with: (taps * channel, target), with the same
+    look-ahead as the card's filters.
+    """
 
     card: Card
-    grams: Floats
-    graphs: Sequence[bytes]
+    precisions: Floats
+    baseline: Floats
+    graphs: Sequence[bytes] = ()
 
     def engine(self) -> Engine:
-        return Engine(self.card, self.grams, [open_graph(graph) for graph in self.graphs])
+        return Engine(self.card, self.precisions, [open_graph(graph) for graph in self.graphs])
 
-    def save(self, folder: Path, report: str) -> Card:
+    def save(self, folder: Path, report: Callable[[Card], str]) -> Card:
         """Write the folder whole, in place of any bundle there, and return the card with its version."""
         check_replaceable(folder)
-        arrays = io.BytesIO()
-        np.save(arrays, self.grams[:, *np.triu_indices(self.grams.shape[1])])
-        files = {GRAMS: arrays.getvalue()} | {GRAPH.format(n): graph for n, graph in enumerate(self.graphs)}
+        size = math.prod(self.precisions.shape[1:3])
+        triangles = self.precisions.reshape(-1, size, size)[:, np.tri(size, dtype=bool)]
+        files = {_PRECISIONS: _npy(triangles), _BASELINE: _npy(self.baseline)}
+        files |= {_GRAPH.format(number): graph for number, graph in enumerate(self.graphs)}
         fields = self.card.model_dump(mode="json")
         fields["version"] = _version(fields, files.values())
-        files |= {CARD: (json.dumps(fields, indent=1) + "\n").encode(), REPORT: report.encode()}
+        card = Card.model_validate(fields)
+        files |= {CARD: (json.dumps(fields, indent=1) + "\n").encode(), REPORT: report(card).encode()}
         with staged(folder) as new:
             new.mkdir()
             for name, content in files.items():
                 (new / name).write_bytes(content)
-        return Card.model_validate(fields)
+        return card
 
 
 def check_replaceable(folder: Path) -> None:
@@ -59,10 +68,11 @@ def check_replaceable(folder: Path) -> None:
         )
 
 
-def load(folder: Path) -> Engine:
-    """The engine of the bundle in `folder`, checked against its version and run once."""
+def load(folder: Path) -> tuple[Bundle, Engine]:
+    """The bundle in `folder`, checked against its version, and its engine, which has been run once."""
     try:
-        engine = _read(folder).engine()
+        bundle = _read(folder)
+        engine = bundle.engine()
         engine.run_record(np.array([engine.card.scaling.mean]))
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
         cause = first_fault(error.errors()) if isinstance(error, ValidationError) else str(error)
@@ -71,7 +81,7 @@ def load(folder: Path) -> Engine:
         raise VsensorError(
             f"Cannot load the bundle {folder}: {cause}. Copy it again whole, or train it again.", "broken_bundle"
         ) from error
-    return engine
+    return bundle, engine
 
 
 def _read(folder: Path) -> Bundle:
@@ -82,16 +92,22 @@ def _read(folder: Path) -> Bundle:
     if fields.get("format") != FORMAT:
         raise ValueError(f"its format is {fields.get('format')!r}, and this release reads format {FORMAT}")
     card = Card.model_validate(fields)
-    names = [GRAMS, *(GRAPH.format(number) for number in range(len(card.networks)))]
-    arrays, *graphs = contents = [(folder / name).read_bytes() for name in names]
+    names = [_PRECISIONS, _BASELINE, *(_GRAPH.format(number) for number in range(len(card.networks)))]
+    contents = [(folder / name).read_bytes() for name in names]
     if _version(fields, contents) != card.version:
         raise ValueError(f"one of {', '.join([CARD, *names])} was changed or cut short after training")
-    size = len(card.channels) * (card.linear.history + 1 + card.linear.lookahead)
-    rows, columns = np.triu_indices(size)
-    triangles = np.load(io.BytesIO(arrays), allow_pickle=False)
-    grams = np.empty((len(triangles), size, size))
-    grams[:, rows, columns] = grams[:, columns, rows] = triangles
-    return Bundle(card, grams, graphs)
+    triangles, baseline = (np.load(io.BytesIO(content), allow_pickle=False) for content in contents[:2])
+    shape = (len(card.channels), card.filters.history + 1 + card.filters.lookahead)
+    lower = np.tri(math.prod(shape), dtype=bool)
+    precisions = np.empty((len(triangles), *lower.shape))
+    for precision, triangle in zip(precisions, triangles, strict=True):
+        precision[lower] = precision.T[lower] = triangle
+    return Bundle(card, precisions.reshape(card.filters.experts, *shape, *shape), baseline, contents[2:])
+
+
+def _npy(array: Floats) -> bytes:
+    np.save(content := io.BytesIO(), np.ascontiguousarray(array))
+    return content.getvalue()
 
 
 def _version(fields: dict[str, Any], contents: Iterable[bytes]) -> str:

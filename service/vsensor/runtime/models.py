@@ -20,7 +20,7 @@ class Models:
         for path in folders:
             if path.is_dir() and not path.name.startswith("."):
                 try:
-                    self.engines[path.name] = bundle.load(path)
+                    self.engines[path.name] = bundle.load(path)[1]
                 except VsensorError as error:
                     self._broken[path.name] = str(error)
         if not self.engines:

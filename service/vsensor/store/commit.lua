@@ -6,14 +6,14 @@
 -- ARGV[1] has, for each change: a head, then its writes. It is one string because a client spends more on
 -- each argument than on its bytes.
 --   head:  old revision ('' to create), new revision (the same to only check), cursor, config ('' if unchanged),
---          events (one a line), the number of writes
+--          events (one a line), the number of writes, the engine's memory
 --   write: chunk number, the chunk's size, offset, content
-local HEAD, WRITE = '<sssssI4', '<dI4I4I4c0'
+local HEAD, WRITE = '<sssssI4I4c0', '<dI4I4I4c0'
 
 local outcomes, key, at = {}, 1, 1
 while key <= #KEYS do
-  local state, old, new, cursor, config, events, writes = KEYS[key]
-  old, new, cursor, config, events, writes, at = struct.unpack(HEAD, ARGV[1], at)
+  local state, old, new, cursor, config, events, writes, memory = KEYS[key]
+  old, new, cursor, config, events, writes, memory, at = struct.unpack(HEAD, ARGV[1], at)
   local current = (redis.call('HGET', state, 'revision') or '') == old
   for write = 1, writes do
     local chunk, number, size, offset, content = KEYS[key + 2 + write]
@@ -34,7 +34,7 @@ while key <= #KEYS do
     if config ~= '' then
       redis.call('HSET', state, 'config', config)
     end
-    redis.call('HSET', state, 'revision', new, 'cursor', cursor)
+    redis.call('HSET', state, 'revision', new, 'cursor', cursor, 'memory', memory)
     redis.call('PUBLISH', state, '')
   end
   outcomes[#outcomes + 1] = current and 1 or 0

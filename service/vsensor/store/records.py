@@ -28,6 +28,7 @@ class ModelSpan(BaseModel):
     index: int
     name: str
     version: str
+    band_hz: tuple[float, float] | None
 
 
 class Config(BaseModel):
@@ -88,6 +89,7 @@ class Stream(NamedTuple):
     revision: bytes
     config: Config
     cursor: Cursor
+    memory: bytes  # The engine's, after the last final row.
 
 
 @dataclass(slots=True)
@@ -98,6 +100,7 @@ class Change:
     before: Stream | None
     config: Config
     cursor: Cursor
+    memory: bytes
     raw: list[tuple[int, Bits]] = field(default_factory=list)
     cells: list[tuple[int, NDArray[np.void]]] = field(default_factory=list)
     events: list[dict[str, Any]] = field(default_factory=list)

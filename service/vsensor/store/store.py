@@ -18,7 +18,7 @@ from vsensor.store.records import FORMAT, Bits, Change, Config, Cursor, Stream
 
 CHUNK_ROWS = 1024
 _SCRIPT = (files(__package__) / "commit.lua").read_bytes()
-_WRITE = struct.Struct("<dIII")  # As commit.lua reads it.
+_COUNTS, _WRITE = struct.Struct("<II"), struct.Struct("<dIII")  # As commit.lua reads them.
 _NAMES = "vsensor:streams"
 _STATE, _CHUNKS, _EVENTS, _RAW, _CELLS = b"state", b"chunks", b"events", b"raw", b"cells"
 _DTYPES: dict[bytes, np.dtype[Any]] = {_RAW: np.dtype("<u4"), _CELLS: CELL}
@@ -74,14 +74,15 @@ class Store:
 
     @reaching()
     def load(self, name: str) -> Stream | None:
-        revision, config, cursor = self._redis.hmget(_prefix(name) + _STATE, "revision", "config", "cursor")
+        state = self._redis.hmget(_prefix(name) + _STATE, "revision", "config", "cursor", "memory")
+        revision, config, cursor, memory = state
         if revision is None:
             return None
         fields = orjson.loads(config)
         if fields["format"] != FORMAT:
             message = f"Stream {name!r} is in format {fields['format']}, and this release reads {FORMAT}. Upgrade."
             raise Conflict(message, "newer_format")
-        return Stream(name, revision, Config.model_validate(fields), Cursor(**orjson.loads(cursor)))
+        return Stream(name, revision, Config.model_validate(fields), Cursor(**orjson.loads(cursor)), memory)
 
     @reaching()
     def commit(self, changes: Sequence[Change]) -> list[Stream | None]:
@@ -111,8 +112,8 @@ class Store:
             stored_config = b"" if same_config else orjson.dumps({"format": FORMAT} | config.model_dump())
             events = b"\n".join(map(orjson.dumps, change.events))
             head = b"\0".join([old, new, orjson.dumps(change.cursor), stored_config, events, b""])
-            arguments += head, (len(writes) // 2).to_bytes(4, "little"), *writes
-            streams.append(Stream(name, new, config, change.cursor))
+            arguments += head, _COUNTS.pack(len(writes) // 2, len(change.memory)), change.memory, *writes
+            streams.append(Stream(name, new, config, change.cursor, change.memory))
         done = self._commit(keys, [b"".join(arguments)]) if changes else []
         return [stream if committed else None for stream, committed in zip(streams, done, strict=True)]
 

@@ -57,15 +57,18 @@ def put_stream(store: Store, name: str, model: str, card: Card, wait_seconds: fl
                 channels=card.channels,
                 rate_hz=card.rate_hz,
                 wait_seconds=min(DEFAULT_WAIT_S, most_s) if wait_seconds is None else wait_seconds,
-                models=[ModelSpan(index=0, name=model, version=card.version)],
+                models=[ModelSpan(index=0, name=model, version=card.version, band_hz=card.band_hz)],
             )
-            return Change(name, None, config, Cursor(0, 0, [0] * width, [OK] * width))
+            return Change(name, None, config, Cursor(0, 0, [0] * width, [OK] * width), b"")
         config, final = stream.config, stream.cursor.final
         updates: dict[str, Any] = {} if wait_seconds in (None, config.wait_seconds) else {"wait_seconds": wait_seconds}
         old, events = config.models[-1], []
         if (old.name, old.version) != (model, card.version):
             _check_fit(config, model, card)
-            updates["models"] = [*config.models, ModelSpan(index=final, name=model, version=card.version)]
+            updates["models"] = [
+                *config.models,
+                ModelSpan(index=final, name=model, version=card.version, band_hz=card.band_hz),
+            ]
             reason = f"An operator moved the stream from {old.name} to {model}."
             events.append(event(config, final, "model", None, old.version, card.version, reason))
         return _reconfigured(stream, updates, events)
@@ -108,7 +111,8 @@ def _check_fit(config: Config, model: str, card: Card) -> None:
 
 def _reconfigured(stream: Stream, updates: dict[str, Any], events: list[dict[str, Any]]) -> Change:
     config = stream.config.model_copy(update=updates) if updates else stream.config
-    return Change(stream.name, stream, config, stream.cursor, events=events)
+    memory = b"" if "models" in updates else stream.memory  # One model's memory means nothing to another.
+    return Change(stream.name, stream, config, stream.cursor, memory, events=events)
 
 
 def _commit(store: Store, plan: Callable[[], Change]) -> Stream:

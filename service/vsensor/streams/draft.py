@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vsensor.core.engine import Block, Engine
-from vsensor.core.results import Results
+from vsensor.core.engine import Block, Engine, Track
 from vsensor.core.windows import padded
 from vsensor.errors import Conflict, TooLarge, VsensorError
 from vsensor.store.records import ABSENT, NULL, Bits, Change, Cursor, Stream
@@ -49,7 +48,7 @@ class Draft:
         self._end = max(cursor.ends)
         self._run_from = cursor.final
         self._blocks: list[Block] = []
-        self.change = Change(stream.name, stream, stream.config, self._cursor)
+        self.change = Change(stream.name, stream, stream.config, self._cursor, stream.memory)
 
     def add(self, frame: Frame) -> Receipt:
         """Apply a frame, or raise and leave the draft as it was."""
@@ -93,17 +92,18 @@ class Draft:
         cursor.first, cursor.final = min(cursor.first, index), max(cursor.final, settled - self._lookahead)
         return Receipt(stored, min(reply_from, cursor.final), cursor.final)
 
-    def blocks(self) -> list[Block]:
+    def track(self) -> Track:
         """What the engine must run, once every frame is added."""
         self._close_block(self._cursor.final)
         start = max(self._cursor.final - self._history, self.window.start)
         # A copy, so that a few rows do not keep a large frame in memory.
         self.window = Window(start, self.window.bits[start - self.window.start :].copy())
-        return self._blocks
+        return Track(self._blocks, self._stream.memory)
 
-    def finish(self, results: list[Results]) -> None:
-        """Take the results of `blocks` into the change."""
-        for part in results:
+    def finish(self, track: Track) -> None:
+        """Take what the engine found into the change."""
+        self.change.memory = track.memory
+        for part in track.results:
             self.change.cells.append((part.index, part.cells))
             health = part.cells["health"]
             if health.tobytes() != bytes(self._cursor.health) * len(health):
@@ -176,7 +176,8 @@ class Draft:
             samples = self.window.bits[max(first, 0) : stop + self._lookahead - self.window.start].view(np.float32)
             if first < 0:  # Only at the stream's origin.
                 samples = padded(samples, -first, 0)
-            self._blocks.append(Block(self._run_from, samples, self.change.config.overrides))
+            config = self.change.config
+            self._blocks.append(Block(self._run_from, samples, config.overrides, config.origin))
 
 
 def _paste(target: Window, source: Window) -> None:

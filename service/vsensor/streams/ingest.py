@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import islice
 
 from vsensor.core.engine import Engine
 from vsensor.core.results import Results
@@ -20,8 +19,9 @@ Outcome = Reply | VsensorError
 class Ingest:
     """Not thread-safe. It keeps each stream's window between frames; the commit's check says when that is stale."""
 
-    def __init__(self, store: Store, models: Models) -> None:
-        self._store, self._models = store, models
+    def __init__(self, store: Store, models: Models, wait: bool = True) -> None:
+        """Without `wait`, a stream whose frames need a filter solved is left untouched, and gets no outcomes."""
+        self._store, self._models, self._wait = store, models, wait
         self._cache: dict[str, tuple[Stream, Window, Engine]] = {}
 
     def forget(self, name: str) -> None:
@@ -38,7 +38,7 @@ class Ingest:
                     return outcomes
         except Unavailable as error:
             failure = error
-        return {name: outcomes.get(name) or [failure] * len(waiting) for name, waiting in frames.items()}
+        return {name: outcomes.get(name, [failure] * len(waiting)) for name, waiting in frames.items()}
 
     def _attempt(self, frames: dict[str, list[Frame]], outcomes: dict[str, list[Outcome]]) -> None:
         by_engine: dict[Engine, list[tuple[Draft, list[Receipt | VsensorError]]]] = defaultdict(list)
@@ -54,12 +54,14 @@ class Ingest:
 
         done = []
         for engine, drafts in by_engine.items():
-            blocks = [draft.blocks() for draft, _ in drafts]
-            results = iter(engine.run([block for some in blocks for block in some]))
-            for (draft, receipts), some in zip(drafts, blocks, strict=True):
-                parts = list(islice(results, len(some)))
-                draft.finish(parts)
-                done.append((draft, receipts, parts))
+            tracks = [draft.track() for draft, _ in drafts]
+            engine.run(tracks, self._wait)
+            for (draft, receipts), track in zip(drafts, tracks, strict=True):
+                if track.unsolved:
+                    outcomes[draft.change.name] = []
+                else:
+                    draft.finish(track)
+                    done.append((draft, receipts, track.results))
 
         # Refusals and resends go through the commit's check too: a stale window may have caused them.
         committed = self._store.commit([draft.change for draft, _, _ in done])

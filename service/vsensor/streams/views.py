@@ -23,6 +23,7 @@ def describe(stream: Stream) -> Row:
         "model": config.models[-1].name,
         "version": config.models[-1].version,
         "rate_hz": config.rate_hz,
+        "band_hz": config.models[-1].band_hz,
         "wait_seconds": config.wait_seconds,
         "start": None if config.start_ms is None else config.times_ms([0])[0],
         "stored": max(cursor.ends),

@@ -14,7 +14,7 @@ from vsensor.core.results import Floats, Integers
 from vsensor.core.windows import padded
 from vsensor.errors import VsensorError
 from vsensor.runtime.sessions import open_graph
-from vsensor_training.dataset import HELD_OUT, Dataset
+from vsensor_training.dataset import HELD_OUT, Dataset, whole_windows
 from vsensor_training.networks.design import Design, Examples
 from vsensor_training.options import Schedule
 
@@ -35,8 +35,9 @@ def fit_network(
     advance: Callable[[int], None],
 ) -> tuple[Network, bytes]:
     """The network's part of the card, and its graph. `advance` is told of the steps taken."""
-    signals = np.nan_to_num(dataset.signals[:, [*references, target]]).astype(np.float32)
-    whole = dataset.whole_windows(design.history, max(design.lookahead, 0), [*references, target])
+    signals, lookahead = dataset.signals([*references, target]).astype(np.float32), max(design.lookahead, 0)
+    whole = whole_windows(np.isnan(signals), design.history, lookahead)
+    signals = np.nan_to_num(signals)
     seen = whole & (dataset.folds != HELD_OUT)
     if seen.sum() < _MIN_EXAMPLES:
         raise dataset.too_little(int(seen.sum()), _MIN_EXAMPLES)

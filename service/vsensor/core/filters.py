@@ -1,0 +1,114 @@
+"""Ridge FIR filters: any channel from whichever others are usable.
+
+All signals here are standardised. A window is `taps` rows of all channels, flattened oldest row first. An expert
+is a precision matrix: the inverse of the windows' covariance plus the ridge, as (channel, tap, channel, tap).
+"""
+
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+from vsensor.core.card import MAX_NRMSE, Filters
+from vsensor.core.results import Flags, Floats, Integers
+
+_GATHER_CELLS = 65_536  # Windows are copied for BLAS in slices that stay in the CPU's cache.
+_CACHE_BYTES = 64 * 2**20
+
+
+def solve(precision: Floats, now: int, usable: Flags) -> tuple[Floats, Floats]:
+    """Every channel's filter, as (taps * channel, target), and its mean squared error on the rows it was fitted to.
+
+    `now` is the tap of the estimated row. No filter reads an unusable channel or its own target. The regression of
+    a set E of columns on all others is -inv(P[E, E]) @ P[E, others], with errors inv(P[E, E]), so a set of
+    failures costs a solve of its own size.
+    """
+    channels, taps = precision.shape[:2]
+    size = channels * taps
+    good, bad = np.flatnonzero(usable), np.flatnonzero(~usable)
+    weights, errors = np.empty((channels, size)), np.empty(channels)
+    bad_rows = precision[bad].reshape(-1, channels, taps)
+    bad_errors = np.linalg.inv(bad_rows[:, bad].reshape(len(bad_rows), len(bad_rows)))
+    gains = bad_errors @ bad_rows.reshape(-1, size)
+    weights[bad], errors[bad] = -gains[now::taps], bad_errors.diagonal()[now::taps]
+    # Each usable channel is left out in turn, from the precision that remains without the bad ones.
+    coupling = bad_rows[:, good].transpose(1, 2, 0)
+    own_gains = gains.reshape(-1, channels, taps)[:, good].transpose(1, 0, 2)
+    mix = np.zeros((channels, 1, taps))
+    mix[good, 0] = np.linalg.solve(precision[good, :, good] - coupling @ own_gains, np.eye(taps)[now])
+    direct = (mix @ precision.reshape(channels, taps, size))[good, 0]
+    weights[good], errors[good] = (mix[good] @ coupling)[:, 0] @ gains - direct, mix[good, 0, now]
+    reads = usable & ~np.eye(channels, dtype=bool)
+    return (weights.reshape(channels, channels, taps) * reads[:, :, None]).T.reshape(size, channels), errors
+
+
+def shares(weights: Floats) -> Floats:
+    """(channel, target): how much of each target's filter rests on each channel. A column sums to 1."""
+    channels = weights.shape[1]
+    energy: Floats = np.square(weights).reshape(-1, channels, channels).sum(axis=0)
+    energy /= np.maximum(energy.sum(axis=0), 1e-300)
+    return energy
+
+
+def windows_of(signals: Floats, taps: int) -> Floats:
+    """A view of contiguous (time, channel) whose row t is the window that begins at row t."""
+    return np.ndarray((len(signals) - taps + 1, taps * signals.shape[1]), signals.dtype, signals, 0, signals.strides)
+
+
+def convolve(signals: Floats, starts: Integers, weights: Floats) -> Floats:
+    """Apply filters to the windows of contiguous (time, channel) that begin at rows `starts`."""
+    windows, output = windows_of(signals, len(weights) // signals.shape[1]), np.empty((len(starts), weights.shape[1]))
+    step = max(_GATHER_CELLS // len(weights), 128)
+    for at in range(0, len(starts), step):
+        np.matmul(windows[starts[at : at + step]], weights, out=output[at : at + step])
+    return output
+
+
+class Filter(NamedTuple):
+    """All experts' filters for one set of usable channels."""
+
+    weights: Floats  # (taps * channel, expert * target)
+    static_gains: Floats  # (channel, expert * target): the response to a constant.
+    shares: Floats  # (channel, target), of the first expert.
+    errors: Floats  # (expert, target): the expected squared NRMSE on new data.
+    determined: Flags  # (target,)
+
+
+class FilterBank:
+    """Solves each set of usable channels once, and keeps the newest. Safe to share between threads."""
+
+    def __init__(self, settings: Filters, references: Flags, precisions: Floats) -> None:
+        self.references, self.precisions, self._now = references, precisions, settings.history
+        self._held_out = np.array([min(law.error, 1) for law in settings.laws])
+        power = np.array([law.power for law in settings.laws])
+        self._best = np.array([solve(precision, self._now, references)[1] for precision in precisions])
+        self._explained = np.maximum(power - self._best[0], 1e-9 * power)
+
+        experts, channels, taps = precisions.shape[:3]
+        nothing = np.zeros((taps * channels, experts * channels))
+        ones, undetermined = np.ones((experts, channels)), np.zeros(channels, bool)
+        self.blind = Filter(nothing, nothing[:channels], nothing[:channels, :channels], ones, undetermined)
+        self._solved: dict[bytes, Filter] = {}
+        self._most, self._lock = max(_CACHE_BYTES // (nothing.nbytes + 4096), 8), threading.Lock()
+        self.get(references.tobytes(), wait=True)
+
+    def get(self, usable: bytes, wait: bool) -> Filter | None:
+        """The filter for a mask of usable channels. Without `wait`, None if it would have to be solved."""
+        found = self._solved.get(usable) if 1 in usable else self.blind
+        if found is None and wait:
+            found = self._solve(np.frombuffer(usable, dtype=bool))
+            with self._lock:
+                if len(self._solved) >= self._most:
+                    del self._solved[next(iter(self._solved))]
+                self._solved[usable] = found
+        return found
+
+    def _solve(self, usable: Flags) -> Filter:
+        weights, fitted = zip(*(solve(precision, self._now, usable) for precision in self.precisions), strict=True)
+        # Cross-validation measured the error with every reference usable, and with none the error is 1. In
+        # between, it rises with the share of the explained variance that the failures take away.
+        lost = np.maximum(fitted - self._best, 0) / self._explained
+        errors = self._held_out * self._best / self._best[0] + (1 - self._held_out) * lost
+        joined = np.hstack(weights)
+        static_gains = joined.reshape(-1, len(usable), joined.shape[1]).sum(axis=0)
+        return Filter(joined, static_gains, shares(weights[0]), errors, errors[0] <= MAX_NRMSE**2)

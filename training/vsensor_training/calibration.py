@@ -1,0 +1,57 @@
+"""The error band, from cross-validation."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from vsensor.core.card import Law
+from vsensor.core.engine import Engine
+from vsensor.core.filters import convolve, shares, solve
+from vsensor.core.results import Floats
+from vsensor_training.scores import BAND_SIGMAS
+from vsensor_training.trials import affordable_rows, rows_of, stretches, trial
+from vsensor_training.tuning import CHOOSING, Choice, Problem, training_sums, validation_fits
+
+# At most 1, the training level, so that the band widens with the motion even if training saw one level only.
+_FLOORS = np.geomspace(1e-6, 1, 13)
+_ROWS_A_FOLD = 12_000
+
+
+def fit_laws(problem: Problem, grams: Sequence[Floats], choice: Choice) -> list[Law]:
+    """Each channel's error, and the floor and gain that make its residuals most likely given the level of motion."""
+    residuals, levels, squares = [], [], np.square(problem.signals)
+    taps = choice.history + 1 + problem.lookahead
+    for fold, fit in validation_fits(grams, choice.ridge):
+        weights, _ = solve(fit, choice.history, choice.references)
+        residuals.append(problem.residuals(fold, weights, choice.history))
+        levels.append(
+            convolve(squares, problem.probe_rows(fold) - choice.history, np.tile(shares(weights) / taps, (taps, 1)))
+        )
+    errors = problem.squared_nrmse(residuals).min(axis=0)
+    powers = training_sums(grams, None)[choice.history, :, choice.history].diagonal() + choice.ridge
+    laws = []
+    for misses, level, error, power in zip(
+        np.concatenate(residuals).T, np.concatenate(levels).T, errors, powers, strict=True
+    ):
+        known = np.isfinite(misses)
+        expected = _FLOORS[:, None] + np.append(level[known], 1)  # One row of prior, for a channel with none.
+        scales = (np.append(misses[known] ** 2, error) / expected).mean(axis=1)
+        best = np.argmin(np.log(scales) + np.log(expected).mean(axis=1))
+        laws.append(Law(error=error, power=power, floor=_FLOORS[best], gain=scales[best] / min(error, 1)))
+    return laws
+
+
+def widenings(problem: Problem, engine_without: Callable[[int], Engine]) -> list[float]:
+    """The factor on each channel's variance at which the band holds 95% when the engine runs with it failed."""
+    dataset = problem.dataset
+    ratios: list[list[Floats]] = [[] for _ in dataset.channels]
+    for fold in CHOOSING:
+        engine = engine_without(fold)
+        some = stretches(dataset, fold, affordable_rows(engine, _ROWS_A_FOLD))
+        truth = dataset.samples[rows_of(some)]
+        for column, found in enumerate(ratios):
+            cells = trial(engine, dataset.samples, some, [column])[:, column]
+            ratio = np.abs(cells["estimate"] - truth[:, column]) / cells["sigma"]
+            found.append(ratio[np.isfinite(ratio)])
+    pooled = [np.concatenate(found) for found in ratios]
+    return [max(float(np.quantile(found, 0.95) / BAND_SIGMAS) ** 2, 1e-6) if len(found) else 1 for found in pooled]

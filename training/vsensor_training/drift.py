@@ -1,0 +1,112 @@
+"""How each channel's offset wanders, once what its neighbours explain is taken away."""
+
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from scipy.signal import lfilter
+
+from vsensor.core.estimator import STEP
+from vsensor.core.filters import convolve, solve
+from vsensor.core.results import Flags, Floats
+from vsensor_training.dataset import HELD_OUT
+from vsensor_training.grams import gram, normalised, precision
+from vsensor_training.tuning import Choice, Problem
+
+_FOLLOW_STEPS = (1, 4, 16, 64)
+_REVERSIONS = (0, 1 / 256, 1 / 64, 1 / 16, 1 / 4)
+_GROWTH = 4  # An offset drifts if its changes over long times have this many times the variance of those over a step.
+
+
+@dataclass(frozen=True)
+class Drift:
+    """`laws` holds each channel's fields of `vsensor.core.card.Law`."""
+
+    follow_steps: int
+    drifts: bool
+    laws: list[dict[str, object]]
+
+
+class _Record(NamedTuple):
+    """(step, channel) means: the filters' response to their references' means, and their residuals."""
+
+    implied: Floats
+    residuals: Floats
+    seen: Flags
+
+
+def measure_drift(problem: Problem, signals: Floats, choice: Choice) -> Drift:
+    """`signals` still have their trends."""
+    records, channels = _records(problem, signals, choice), signals.shape[1]
+    steady = Drift(_FOLLOW_STEPS[-1], False, [{}] * channels)
+    if not records:
+        return steady
+    lags = 2 ** np.arange((max(len(record.seen) for record in records) * 3 // 4).bit_length())
+
+    def misses(follow_steps: int, shared: bool = True, reversion: float = 0) -> Floats:
+        """(lag, channel): the mean squared error of an offset that was last followed `lag` steps ago."""
+        totals, counts = np.zeros((len(lags), channels)), np.zeros((len(lags), 1))
+        for implied, residuals, seen in records:
+            denied = 0 if shared else _followed(implied, follow_steps)
+            actual, offset = residuals + denied, _followed(residuals, follow_steps) + denied
+            usual = np.cumsum(offset, axis=0) / np.arange(1, len(offset) + 1)[:, None]
+            for at, lag in enumerate(lags):
+                held = usual + (offset - usual) * (1 - reversion) ** lag
+                squares = np.square(actual[lag:] - held[:-lag])[seen[lag:]]
+                totals[at], counts[at] = totals[at] + squares.sum(axis=0), counts[at] + len(squares)
+        return totals / np.maximum(counts, 1) + 1e-14
+
+    changes, between = misses(1), np.mean([np.square(record.residuals.mean(axis=0)) for record in records], axis=0)
+    if not ((changes.max(axis=0) > _GROWTH * changes[0]) | (between > changes[0])).any():
+        return steady
+
+    follow_steps = min(_FOLLOW_STEPS, key=lambda steps: np.log(misses(steps)).mean())
+    ways = list(product((True, False), _REVERSIONS))
+    tables = np.array([misses(follow_steps, *way) for way in ways])
+    # The first way, which holds what the filter says, is left only for a clear gain.
+    costs = np.log(tables).mean(axis=1) + 0.05 * (np.arange(len(ways)) > 0)[:, None]
+    chosen = [ways[best] for best in costs.argmin(axis=0)]
+    table = np.maximum.accumulate(tables[costs.argmin(axis=0), :, np.arange(channels)], axis=1)
+    unshared = [not shared for shared, _ in chosen]
+    offsets = np.concatenate([r.residuals + unshared * _followed(r.implied, follow_steps) for r in records])
+    # A new stream's offset is one more draw, and so was the training's mean. A step's own noise is not drift.
+    variances = np.column_stack([table, np.maximum(2 * np.square(offsets).mean(axis=0), table[:, 0])])
+    variances -= 0.99 * table[:, :1]
+    # A recording shows one run of each sensor's drift, and some are lucky. Those borrow from their like.
+    units = np.array([channel.unit for channel in problem.dataset.channels])
+    alike = units == units[:, None]
+    variances = np.maximum(variances, (variances + alike @ variances / alike.sum(axis=1)[:, None]) / 2)
+    laws: list[dict[str, object]] = [
+        {"shares_drift": shared, "reversion": reversion, "drift": found[:-1].tolist(), "unknown_offset": found[-1]}
+        for (shared, reversion), found in zip(chosen, variances, strict=True)
+    ]
+    return Drift(follow_steps, True, laws)
+
+
+def _records(problem: Problem, signals: Floats, choice: Choice) -> list[_Record]:
+    """Each half of the rows, judged by a filter fitted to the other half.
+
+    Interleaved folds would not do: a filter that has seen both sides of a block has seen its drift.
+    """
+    channels, history, whole = signals.shape[1], choice.history, problem.whole(choice.history)
+    late, records = np.cumsum(whole) > whole.sum() // 2, []
+    for half in (late, ~late):
+        covariance = normalised(gram(problem.signals, problem.weights(choice) * ~half, history, problem.lookahead))
+        weights, _ = solve(precision(covariance, choice.ridge), history, choice.references)
+        static_gains = weights.reshape(-1, channels, channels).sum(axis=0)
+        for span in problem.dataset.spans:
+            rows = np.arange(span.start, span.stop)[(whole & half)[span]]
+            rows = rows[: len(rows) // STEP * STEP].reshape(-1, STEP)
+            if len(rows) > 2:
+                means = signals[rows].mean(axis=1)
+                estimates = convolve(signals, rows.ravel() - history, weights).reshape(*rows.shape, -1).mean(axis=1)
+                records.append(
+                    _Record(means @ static_gains, means - estimates, problem.dataset.folds[rows[:, 0]] != HELD_OUT)
+                )
+    return records
+
+
+def _followed(means: Floats, steps: int) -> Floats:
+    followed: Floats = means[0] + lfilter([1 / steps], [1, 1 / steps - 1], means - means[0], axis=0)
+    return followed
