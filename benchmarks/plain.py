@@ -1,7 +1,10 @@
-"""The plain build, as a yardstick: JSON frames, a Redis list for the window, and a window for each row.
+"""The plain build, as a yardstick: JSON frames, Redis lists for the window, and a window for each row.
 
-It runs the same graph on the same uvicorn settings as the service, for one failed channel and nothing else.
-Usage: plain.py BUNDLE REDIS_URL PORT
+It runs the same graph on the same uvicorn settings as the service, for one failed channel and nothing else. LAYOUT
+is "channels", a list for each channel, or "rows", a tuned form with one list of the references' rows, which needs
+fewer commands but cannot take channels that arrive apart.
+
+Usage: plain.py BUNDLE REDIS_URL PORT LAYOUT
 """
 
 import json
@@ -25,19 +28,35 @@ mean, std = np.array(card.scaling.mean)[columns], np.array(card.scaling.std)[col
 store, app = redis.asyncio.Redis.from_url(redis_url), FastAPI()
 
 
+async def by_channels(pipeline, stream, samples, rows):
+    for name, values in samples.items():
+        if None not in values:
+            pipeline.rpush(f"{stream}:{name}", *values)
+            pipeline.ltrim(f"{stream}:{name}", -rows - network.history, -1)
+    for name in network.references:
+        pipeline.lrange(f"{stream}:{name}", 0, -1)
+    return np.array((await pipeline.execute())[-len(network.references) :], float).T
+
+
+async def by_rows(pipeline, stream, samples, rows):
+    pipeline.rpush(f"{stream}:window", *map(json.dumps, zip(*map(samples.get, network.references), strict=True)))
+    pipeline.ltrim(f"{stream}:window", -rows - network.history, -1)
+    pipeline.lrange(f"{stream}:window", 0, -1)
+    return np.array([json.loads(row) for row in (await pipeline.execute())[-1]])
+
+
+roll = {"channels": by_channels, "rows": by_rows}[sys.argv[4]]
+
+
 @app.websocket("/v1/streams/{stream}/ingest")
 async def ingest(socket: WebSocket, stream: str):
     await socket.accept()
     async for frame in socket.iter_json():
-        rows = list(zip(*(frame["samples"][name] for name in network.references), strict=True))
+        rows = len(frame["samples"][network.target])
         async with store.pipeline() as pipeline:
-            pipeline.rpush(f"{stream}:window", *map(json.dumps, rows))
-            pipeline.ltrim(f"{stream}:window", -len(rows) - network.history, -1)
-            pipeline.lrange(f"{stream}:window", 0, -1)
-            *_, held = await pipeline.execute()
-        signals = (np.array([json.loads(row) for row in held]) - mean[:-1]) / std[:-1]
-        signals = np.pad(signals, ((len(rows) + network.history - len(signals), 0), (0, 0)), "edge")
-        windows = np.array([signals[at : at + network.history].T for at in range(len(rows))], np.float32)
+            signals = (await roll(pipeline, stream, frame["samples"], rows) - mean[:-1]) / std[:-1]
+        signals = np.pad(signals, ((rows + network.history - len(signals), 0), (0, 0)), "edge")
+        windows = np.array([signals[at : at + network.history].T for at in range(rows)], np.float32)
         values = (graph(windows[:, :, None]).ravel() * std[-1] + mean[-1]).tolist()
         await store.rpush(f"{stream}:results", *values)
         await socket.send_json({"index": frame["index"], "channels": {network.target: {"value": values}}})

@@ -36,20 +36,20 @@ MODEL, FAILED = SHIPPED_MODELS / "beam", "loc06"
 
 
 @contextmanager
-def server(build):
-    """Start one build on its own Redis. Yields its port, and a function that gives the CPU seconds of both."""
+def server(layout=None):
+    """Start the service, or a plain build, on its own Redis. Yields its port, and a reader of both CPU clocks."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with tempfile.TemporaryDirectory() as data, embedded_server(Path(data)) as url, redis.Redis.from_url(url) as store:
-        if build == "plain":
-            command = [Path(__file__).with_name("plain.py"), MODEL, url, str(port)]
+        if layout:
+            command = [Path(__file__).with_name("plain.py"), MODEL, url, str(port), layout]
         else:
             command = ["-m", "vsensor", "serve", "--redis", url, "--port", str(port)]
         environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
         with subprocess.Popen([sys.executable, *command], stdout=subprocess.DEVNULL, env=environment) as process:
             try:
                 while not any(c.status == "LISTEN" for c in psutil.Process(process.pid).net_connections()):
-                    assert process.poll() is None, f"{build} did not start"
+                    assert process.poll() is None, "the server did not start"
                     time.sleep(0.1)
                 both = [psutil.Process(process.pid), psutil.Process(store.info()["process_id"])]
                 yield port, lambda: sum(sum(one.cpu_times()[:4]) for one in both)
@@ -102,9 +102,9 @@ def main():
     column, met = recording.names.index(FAILED), True
     print(f"{options.clients} clients; CPU microseconds a frame, median (lowest to highest) of {options.turns} turns")
     with ExitStack() as stack:
-        ours, plain = stack.enter_context(server("vsensor")), stack.enter_context(server("plain"))
+        ours, plain, tuned = (stack.enter_context(server(layout)) for layout in (None, "channels", "rows"))
         client = Client(f"http://127.0.0.1:{ours[0]}", None)
-        builds = {"plain": plain, "vsensor, JSON": ours, "vsensor, binary": ours}
+        builds = {"plain": plain, "plain, tuned": tuned, "vsensor, JSON": ours, "vsensor, binary": ours}
         for rows in options.rows:
             samples = recording.data.take(range(rows * options.frames), axis=0, mode="wrap")
             samples[:, column] = np.nan
@@ -115,7 +115,7 @@ def main():
                     starts = range(0, len(samples), rows)
                     frames = [encode(recording.names, samples[at : at + rows], at, "binary" in build) for at in starts]
                     streams = [f"r{rows}-t{turn}-c{number}" for number in range(options.clients)]
-                    own = [] if build == "plain" else streams
+                    own = [] if "plain" in build else streams
                     for stream in own:
                         client.call("PUT", stream, {"model": MODEL.name})
                     cost, replies = uvloop.run(measure(port, cpu_seconds, streams, frames))
@@ -125,11 +125,12 @@ def main():
                         found = np.concatenate([estimates(reply) for reply in some])
                         np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4 * expected.std())
                     costs[build].append(cost)
-            ratios = {build: statistics.median(costs["plain"]) / statistics.median(costs[build]) for build in builds}
+            medians = {build: statistics.median(found) for build, found in costs.items()}
             for build, found in costs.items():
-                spread = f"{statistics.median(found):6.0f} ({min(found):.0f} to {max(found):.0f})"
-                print(f"{rows:5} rows  {build:16}{spread:24}{ratios[build]:5.1f}x", flush=True)
-            met &= ratios["vsensor, binary"] >= TARGET
+                spread = f"{medians[build]:6.0f} ({min(found):.0f} to {max(found):.0f})"
+                ratio = medians[build] / medians["vsensor, binary"]
+                print(f"{rows:5} rows  {build:16}{spread:24}{ratio:5.1f} times the binary socket", flush=True)
+            met &= medians["plain"] >= TARGET * medians["vsensor, binary"]
     sys.exit(0 if met else f"The binary socket is not {TARGET} times cheaper than the plain build at every size.")
 
 

@@ -1,6 +1,6 @@
 """Time and peak memory of `vsensor train` with no options, on 24 channels at 200 Hz.
 
-The structure has 12 lightly damped modes, shaken in turn at three places, with 2% noise. Exits with 1 if ten minutes
+The structure has 60 lightly damped modes, so that a long history pays, and 2% noise. Exits with 1 if ten minutes
 take longer than TARGET_S, or a hundred take more than TARGET_BYTES.
 """
 
@@ -16,13 +16,13 @@ import numpy as np
 from vsensor_training.structures.modal import modal_accelerations
 
 TARGET_S, TARGET_BYTES = 120, 2e9
-RATE_HZ, CHANNELS, MODES = 200, 24, 12
+RATE_HZ, CHANNELS, MODES = 200, 24, 60
 
 
 def record(minutes):
     rng, rows = np.random.default_rng(0), minutes * 60 * RATE_HZ
     loads = rng.normal(size=(3, MODES))[np.arange(rows) // (50 * RATE_HZ) % 3]
-    forces = loads * rng.normal(size=(rows, 1)) + 0.2 * rng.normal(size=(rows, MODES))
+    forces = loads * rng.normal(size=(rows, 1))
     omegas = 2 * np.pi * np.geomspace(1.5, 60, MODES)
     motion = modal_accelerations(forces, omegas, np.full(MODES, 0.01), RATE_HZ, "foh") @ rng.normal(
         size=(MODES, CHANNELS)

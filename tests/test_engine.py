@@ -108,8 +108,9 @@ def test_the_band_widens_when_the_load_moves_to_where_training_never_had_it():
 
 def test_the_band_covers_the_padded_start_of_a_structure_in_motion():
     engine, samples = shipped("beam")
-    cells = engine.run_record(samples, [2]).cells[:40, 2]
-    assert np.mean(np.abs(cells["estimate"] - samples[:40, 2]) < 1.96 * cells["sigma"]) > 0.9
+    for failed in ([2], [2, 1]):
+        cells = engine.run_record(samples, failed).cells[:40, 2]
+        assert np.mean(np.abs(cells["estimate"] - samples[:40, 2]) < 1.96 * cells["sigma"]) > 0.9
 
 
 def test_the_band_of_a_saturated_network_still_holds():

@@ -19,7 +19,7 @@ _ROWS_A_FOLD = 12_000
 
 def fit_laws(problem: Problem, grams: Sequence[Floats], choice: Choice) -> list[Law]:
     """Each channel's error, and the floor and gain that make its residuals most likely given the level of motion."""
-    residuals, levels, squares = [], [], np.square(problem.signals)
+    residuals, levels, squares = [], [], np.square(problem.signals, dtype=np.float32)
     taps = choice.history + 1 + problem.lookahead
     for fold, fit in validation_fits(grams, choice.ridge):
         weights, _ = solve(fit, choice.history, choice.references)

@@ -30,6 +30,11 @@ class Outcome(NamedTuple):
 def score_bundle(bundle: Bundle, engine: Engine, samples: Floats, some: Sequence[Stretch]) -> dict[str, Outcome]:
     card, outcomes = bundle.card, {}
     measured, baseline, neighbours = samples[rows_of(some)], _baseline(bundle, samples, some), _neighbours(engine)
+    # A recording's first and last rows are estimated from padding, which says nothing of a running stream.
+    inner = np.zeros(len(samples), bool)
+    for span, _, _ in some:
+        inner[span][card.filters.history : span.stop - span.start - card.filters.lookahead] = True
+    measured[~inner[rows_of(some)]] = np.nan
     cuts = np.cumsum([stop - start for _, start, stop in some])[:-1]
 
     def banded(values: Floats) -> Floats:

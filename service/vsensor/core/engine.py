@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from vsensor.core.card import Card, Filters, Network
 from vsensor.core.estimator import STEP, Estimates, Estimator
@@ -50,7 +49,8 @@ class Track:
     unsolved: bool = False  # The run did not wait for a filter that this track needs, so the rest is void.
 
 
-_Piece = tuple[Track, Block, NDArray[np.void]]  # A block short enough for one pass, and where its results go.
+_Piece = tuple[Track, Block, Results, int]  # A block short enough for one pass, and where its results go.
+_PENDING = np.empty((0, 0), CELL)
 
 
 class Engine:
@@ -86,7 +86,7 @@ class Engine:
         while queues:
             by_size: dict[int, list[_Piece]] = defaultdict(list)
             for queue in queues:
-                by_size[len(queue[0][2]).bit_length()].append(queue.popleft())
+                by_size[(len(queue[0][1].samples) - self._span).bit_length()].append(queue.popleft())
             for bits, pieces in by_size.items():
                 step = max(_STACK_ROWS >> bits, 1)
                 for at in range(0, len(pieces), step):
@@ -96,20 +96,22 @@ class Engine:
     def _pieces(self, track: Track) -> deque[_Piece]:
         pieces: deque[_Piece] = deque()
         for block in track.blocks:
-            cells = np.empty((len(block.samples) - self._span, len(self._mean)), CELL)
-            track.results.append(Results(block.index, block.samples[self.card.history :][: len(cells)], cells))
-            if len(cells) <= _PIECE_ROWS:
-                pieces.append((track, block, cells))
+            rows = len(block.samples) - self._span
+            results = Results(block.index, block.samples[self.card.history : self.card.history + rows], _PENDING)
+            track.results.append(results)
+            if rows <= _PIECE_ROWS:
+                pieces.append((track, block, results, 0))
                 continue
-            for at in range(0, len(cells), _PIECE_ROWS):
+            results.cells = np.empty(results.measured.shape, CELL)
+            for at in range(0, rows, _PIECE_ROWS):
                 piece = replace(block, index=block.index + at, samples=block.samples[at:][: _PIECE_ROWS + self._span])
-                pieces.append((track, piece, cells[at : at + _PIECE_ROWS]))
+                pieces.append((track, piece, results, at))
         return pieces
 
     @np.errstate(over="ignore", invalid="ignore")
     def _pass(self, pieces: Sequence[_Piece], wait: bool) -> None:
-        tracks, blocks, destinations = zip(*pieces, strict=True)
-        history, rows = self.card.history, max(map(len, destinations))
+        tracks, blocks, _, _ = zip(*pieces, strict=True)
+        history, rows = self.card.history, max(len(block.samples) for block in blocks) - self._span
         samples = np.full((len(blocks), rows + self._span, len(self._mean)), np.nan, np.float32)
         for number, block in enumerate(blocks):
             samples[number, : len(block.samples)] = block.samples
@@ -140,8 +142,12 @@ class Engine:
                 cells["source"][at], cells["health"][at] = fallback[at], DISABLED
             elif override.mode == "measured":
                 cells["source"][at] = np.where(present[at], MEASURED, MISSING)
-        for destination, found in zip(destinations, cells.view(np.uint8), strict=True):
-            destination.view(np.uint8)[:] = found[: len(destination)]  # As bytes, since fields are copied slowly.
+        for (_, block, results, at), found in zip(pieces, cells, strict=True):
+            count = len(block.samples) - self._span
+            if count == len(results.measured):
+                results.cells = found[:count]
+            else:  # As bytes, since fields are copied slowly.
+                results.cells[at : at + count].view(np.uint8)[:] = found[:count].view(np.uint8)
 
     def _estimate(
         self, signals: Floats, bad: Flags, tracks: Sequence[Track], blocks: Sequence[Block], wait: bool

@@ -79,12 +79,13 @@ class Estimator:
         flat = np.ascontiguousarray(signals).reshape(-1, channels)
         starts = (np.arange(blocks)[:, None] * signals.shape[1] + np.arange(rows)).ravel()
 
+        owner = np.arange(blocks).repeat(rows)
         filters: list[Filter] = []
         unsolved: list[int] = []
         which, outputs = np.empty(len(good), int), np.empty((len(good), self._experts * channels))
         for usable, some in _alike(good & self.bank.references).items():
             if (found := self.bank.get(usable, wait)) is None:
-                unsolved += np.unique(np.arange(len(good))[some] // rows).tolist()
+                unsolved += np.unique(owner[some]).tolist()
             which[some] = len(filters)
             filters.append(found or self.bank.blind)
             outputs[some] = convolve(flat, starts[some], filters[-1].weights)
@@ -97,11 +98,13 @@ class Estimator:
         value, variance = np.zeros_like(own), np.zeros_like(own)
         turns = steps - steps[:, :1]
         for turn in range(turns.max() + 1):
-            at = np.flatnonzero((turns == turn) & (steps >= 0))
-            part = _Rows(at // rows, which[at], filters, outputs[at], own[at], good[at], power[at], mean[at])
+            taken = (turns == turn) & (steps >= 0)
+            at = slice(None) if taken.all() else np.flatnonzero(taken)
+            part = _Rows(owner[at], which[at], filters, outputs[at], own[at], good[at], power[at], mean[at])
             value[at], variance[at], level = self._step(part, steps.ravel()[at], memory)
-            if padded is not None:  # Repeated rows are not what happened, so the estimate may be all error.
-                variance[at] += level * padded.reshape(-1, 1)[at]
+            if padded is not None:  # Repeated rows are not what happened: they are noise as strong as the motion.
+                gains = 1 + np.array([found.noise_gains for found in filters])[which[at]]
+                variance[at] += level * gains * padded.reshape(-1, 1)[at]
         known = np.array([found.determined for found in filters])[which]
         shape = (blocks, rows, channels)
         return Estimates(value.reshape(shape), variance.reshape(shape), known.reshape(shape), unsolved)

@@ -70,6 +70,7 @@ class Filter(NamedTuple):
     weights: Floats  # (taps * channel, expert * target)
     static_gains: Floats  # (channel, expert * target): the response to a constant.
     shares: Floats  # (channel, target), of the first expert.
+    noise_gains: Floats  # (target,): the first expert's response to white noise on every reference.
     errors: Floats  # (expert, target): the expected squared NRMSE on new data.
     determined: Flags  # (target,)
 
@@ -87,7 +88,7 @@ class FilterBank:
         experts, channels, taps = precisions.shape[:3]
         nothing = np.zeros((taps * channels, experts * channels))
         ones, undetermined = np.ones((experts, channels)), np.zeros(channels, bool)
-        self.blind = Filter(nothing, nothing[:channels], nothing[:channels, :channels], ones, undetermined)
+        self.blind = Filter(nothing, nothing[:channels], nothing[:channels, :channels], ones[0], ones, undetermined)
         self._solved: dict[bytes, Filter] = {}
         self._most, self._lock = max(_CACHE_BYTES // (nothing.nbytes + 4096), 8), threading.Lock()
         self.get(references.tobytes(), wait=True)
@@ -111,4 +112,5 @@ class FilterBank:
         errors = self._held_out * self._best / self._best[0] + (1 - self._held_out) * lost
         joined = np.hstack(weights)
         static_gains = joined.reshape(-1, len(usable), joined.shape[1]).sum(axis=0)
-        return Filter(joined, static_gains, shares(weights[0]), errors, errors[0] <= MAX_NRMSE**2)
+        noise_gains = np.square(weights[0]).sum(axis=0)
+        return Filter(joined, static_gains, shares(weights[0]), noise_gains, errors, errors[0] <= MAX_NRMSE**2)
