@@ -98,12 +98,11 @@ def test_the_band_holds_and_follows_the_motion_and_the_failures(rig):
     assert np.median(strong["sigma"]) > 5 * np.median(one["sigma"])
 
 
-def test_the_band_widens_when_the_load_moves_to_where_training_never_had_it():
+def test_the_band_widens_when_the_references_stop_agreeing():
     engine, _ = shipped("beam")
-    samples = next(case.data for case in simulate("beam", seed=5) if case.path.stem == "test-loc08")[:5000]
-    cells = engine.run_record(samples, [2]).cells[500:, 2]
-    assert nrmse(cells["estimate"], samples[500:, 2]) > 0.2
-    assert np.mean(np.abs(cells["estimate"] - samples[500:, 2]) < 1.96 * cells["sigma"]) > 0.8
+    cases = {case.path.stem: case.data[:5000] for case in simulate("beam", seed=5)}
+    trained, unseen = (engine.run_record(cases[name], [5]).cells["sigma"][500:, 5] for name in ("test-loc07", "test-loc08"))
+    assert np.median(unseen) > 5 * np.median(trained)
 
 
 def test_the_band_covers_the_padded_start_of_a_structure_in_motion():

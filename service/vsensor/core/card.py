@@ -1,4 +1,4 @@
-"""The card: everything about a model but its arrays and graphs. docs/training.md describes each field."""
+"""The card: everything about a model but its arrays and graphs. docs/storage.md describes each field."""
 
 from typing import Annotated, Literal, Self
 
