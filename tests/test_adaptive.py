@@ -73,6 +73,20 @@ def test_an_offset_that_was_never_followed_is_not_claimed_as_known(drifting):
     assert np.median(never) > 3 * np.median(followed)
 
 
+def test_shared_drift_is_estimated_until_the_sensor_that_shares_it_fails_too(tmp_path):
+    def record(rows, seed):
+        return vibration(rows, seed) + 3 * wander(rows, seed)[:, :1] * np.array([1, 1, 0, 0], np.float32)
+
+    engine, inside = trained(tmp_path, record(40_000, 0), options=["--lookahead", 2]), []
+    for seed in range(1, 25):
+        truth = record(6000, seed)
+        (helped, narrow), (alone, wide) = (errors(engine, truth, failed, start=1000) for failed in ([0], [0, 1]))
+        assert rms(helped) < 0.3
+        assert np.median(wide[-500:]) > 5 * np.median(narrow[-500:])
+        inside.append(np.abs(alone) < 1.96 * wide)
+    assert np.mean(inside) > 0.85
+
+
 def test_an_offset_is_followed_only_while_its_channel_is_healthy(drifting):
     truth = vibration(3000, seed=1) + 1000
     lying = truth + np.array([500, 0, 0, 0])

@@ -57,7 +57,7 @@ def test_evaluate_scores_what_fill_serves_and_owns_up_to_training_files(models, 
 
 
 def test_train_reads_csv_keeps_to_its_references_and_repeats_itself(tmp_path):
-    np.savetxt(tmp_path / "r.csv", vibration(2000), delimiter=",", header="a,b,c,<i>d", comments="")
+    np.savetxt(tmp_path / "r.csv", vibration(1000), delimiter=",", header="a,b,c,<i>d", comments="")
     arguments = ["train", tmp_path / "r.csv", "--out", tmp_path / "m", "--references", "b,c"]
     assert "--rate" in vsensor(*arguments, fails=True)
     cards = []
@@ -73,7 +73,7 @@ def test_train_reads_csv_keeps_to_its_references_and_repeats_itself(tmp_path):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ("train short.npz --out new", "Too little training data: 50 usable rows"),
+        ("train short.npz --out new", "Too little training data: 50 rows"),
         ("train gappy.npz --out new", "fewer gaps in 'b'"),
         ("train r.npz fast.npz --out new", "200 Hz"),
         ("train r.npz other.npz --out new", "has 'd', 'e'"),

@@ -7,7 +7,7 @@ from support import ENVIRONMENT, ROOT, vsensor
 
 def last_errors(output):
     """Each structure's NRMSE in the last table, if its sensor is virtual there."""
-    rows = re.findall(r"^demo-(\S+) +\S+ +virtual .* ([\d.]+) *$", "\n".join(output.splitlines()[-3:]), re.MULTILINE)
+    rows = re.findall(r"^(\S+) +\S+ +virtual .* ([\d.]+) *$", "\n".join(output.splitlines()[-3:]), re.MULTILINE)
     return {structure: float(nrmse) for structure, nrmse in rows}
 
 
@@ -31,6 +31,7 @@ def test_the_demo_runs_from_a_wheel_without_tensorflow(tmp_path):
 
 
 def test_the_demo_feeds_a_running_service(service):
-    assert len(last_errors(vsensor("demo", "--seconds", 3, env={"VSENSOR_URL": service.url}))) == 3
+    env = {"VSENSOR_URL": service.url, "http_proxy": service.url + "/no-proxy", "no_proxy": ""}
+    assert len(last_errors(vsensor("demo", "--seconds", 3, env=env))) == 3
     latest = service.ok("GET", "streams/demo-beam/latest")
     assert [row["channel"] for row in latest if row["source"] == "virtual"] == ["loc06"]

@@ -101,7 +101,9 @@ def test_the_band_holds_and_follows_the_motion_and_the_failures(rig):
 def test_the_band_widens_when_the_references_stop_agreeing():
     engine, _ = shipped("beam")
     cases = {case.path.stem: case.data[:5000] for case in simulate("beam", seed=5)}
-    trained, unseen = (engine.run_record(cases[name], [5]).cells["sigma"][500:, 5] for name in ("test-loc07", "test-loc08"))
+    trained, unseen = (
+        engine.run_record(cases[name], [5]).cells["sigma"][500:, 5] for name in ("test-loc07", "test-loc08")
+    )
     assert np.median(unseen) > 5 * np.median(trained)
 
 

@@ -12,6 +12,7 @@ from websockets.exceptions import WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
 from vsensor.errors import VsensorError
+from vsensor.settings import is_loopback
 from vsensor.streams.frames import Frame
 from vsensor.wire import binary
 
@@ -28,6 +29,7 @@ class Client:
         self._base = (
             f"{'s' if parts.scheme in ('https', 'wss') else ''}://{parts.netloc}{parts.path.rstrip('/')}/v1/streams/"
         )
+        self._local = is_loopback(parts.hostname)  # The environment's proxy cannot reach this machine's loopback.
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
 
     def call(self, method: str, stream: str, body: object = None) -> Any:
@@ -36,7 +38,8 @@ class Client:
         headers = self._headers | {"Content-Type": "application/json"}
         request = urllib.request.Request(f"http{self._base}{quote(stream, safe='')}", data, headers, method=method)
         try:
-            with urllib.request.urlopen(request, timeout=_TIMEOUT_S) as response:
+            opener = urllib.request.build_opener(urllib.request.ProxyHandler({} if self._local else None))
+            with opener.open(request, timeout=_TIMEOUT_S) as response:
                 return json.loads(response.read() or b"null")
         except urllib.error.HTTPError as error:
             raise self._refusal(error.read()) from error
@@ -47,7 +50,13 @@ class Client:
         """Send frames over the ingest socket, at most `ahead` before their replies, and yield each reply."""
         url = f"ws{self._base}{quote(stream, safe='')}/ingest"
         try:
-            with connect(url, additional_headers=self._headers, compression=None, max_size=None) as socket:
+            with connect(
+                url,
+                additional_headers=self._headers,
+                compression=None,
+                max_size=None,
+                proxy=None if self._local else True,
+            ) as socket:
                 unanswered = 0
                 for frame in frames:
                     socket.send(binary.encode_frame(frame))

@@ -1,5 +1,6 @@
 """The service's settings. docs/deployment.md describes each; the command line gives them their defaults."""
 
+import ipaddress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,3 +15,10 @@ class Settings:
     redis: str = field(repr=False)
     write_token: str | None = field(default=None, repr=False)
     read_token: str | None = field(default=None, repr=False)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

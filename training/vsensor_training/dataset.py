@@ -53,11 +53,11 @@ class Dataset:
             raise VsensorError(f"{option} names {listed(still)}, which has no signal in these recordings.")
         return [self.names.index(name) for name in dict.fromkeys(names)]
 
-    def too_little(self, rows: int, needed: int) -> VsensorError:
+    def too_little(self, shortfall: str) -> VsensorError:
         gaps = np.isnan(self.samples).sum(axis=0) * self.moving - len(self.spans)
         worst = [self.names[at] for at in np.argsort(-gaps) if gaps[at] > 0]
         return VsensorError(
-            f"Too little training data: {rows} usable rows, where this model needs {needed}. Give longer recordings"
+            f"Too little training data: {shortfall}. Give longer recordings"
             + (f", or ones with fewer gaps in {listed(worst, 3)}." if worst else ".")
         )
 
@@ -108,7 +108,7 @@ def assemble(recordings: Sequence[Recording], rate_hz: float | None) -> Dataset:
     moving = np.fmax.reduce(samples) > np.fmin.reduce(samples)
     dataset = Dataset(channels, rate_hz, samples, np.concatenate(folds), spans, files, moving, _scaling(samples))
     if (rows := sum(file.rows for file in files)) < MIN_ROWS:
-        raise dataset.too_little(rows, MIN_ROWS)
+        raise dataset.too_little(f"{rows} rows, where a model needs {MIN_ROWS}")
     if dataset.moving.sum() < 2:
         raise VsensorError("Fewer than two channels have a signal in these recordings, so there is nothing to learn.")
     return dataset

@@ -9,8 +9,8 @@ from scipy import ndimage
 from scipy.cluster.vq import kmeans2
 
 from vsensor.core.engine import Engine
-from vsensor.core.estimator import STEP
 from vsensor.core.filters import convolve, solve
+from vsensor.core.offsets import STEP
 from vsensor.core.results import Floats, Integers
 from vsensor_training.dataset import HELD_OUT
 from vsensor_training.grams import gram, normalised, precision

@@ -34,7 +34,7 @@ def accuracy(card: Card, scores: Mapping[str, Score]) -> Table:
     for channel in card.channels:
         s = scores[channel.name]
         errors = map(_figure, (s.nrmse, s.linear_nrmse, s.peak_error, s.linear_peak_error))
-        ratios = (_figure(s.rms_ratio, ".2f"), _figure(s.damage_ratio, ".2f"), f"{s.estimated:.0%}")
+        ratios = (_figure(s.rms_ratio, "#.3g"), _figure(s.damage_ratio, "#.3g"), f"{s.estimated:.0%}")
         rows.append([channel.name, *errors, channel.unit, _figure(s.coverage, ".1%"), *ratios])
     return Table([*headings, "RMS ratio", "Damage ratio", "Rows estimated"], rows)
 

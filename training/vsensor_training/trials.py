@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vsensor.core.engine import Block, Engine, Track
-from vsensor.core.estimator import STEP
+from vsensor.core.offsets import STEP
 from vsensor.core.results import Floats, Integers
 from vsensor_training.dataset import Dataset
 

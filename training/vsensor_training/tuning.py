@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from vsensor.core.estimator import STEP
 from vsensor.core.filters import convolve, solve
+from vsensor.core.offsets import STEP
 from vsensor.core.results import Flags, Floats, Integers
 from vsensor.errors import VsensorError
 from vsensor_training.dataset import FOLDS, HELD_OUT, Dataset, whole_windows
@@ -51,13 +51,20 @@ class Problem:
             raise VsensorError(
                 f"With {signals.shape[1]} channels, --lookahead can be at most {most + lookahead - _SHORTEST}."
             )
-        enough = max(len(self._whole_steps(_SHORTEST)) * 0.7, 1)
         lengths = sorted({min(2**bits - 1, most) for bits in range(2, 10) if 2**bits - 1 <= max(longest, _SHORTEST)})
-        self.histories = [history for history in lengths if len(self._whole_steps(history)) >= enough] or [_SHORTEST]
-        steps = self._whole_steps(self.histories[-1])
-        by_fold = [steps[dataset.folds[steps] == fold] for fold in range(FOLDS)]
-        if not all(map(len, by_fold)):
-            raise dataset.too_little(len(steps) * STEP, 2 * FOLDS * STEP)
+        steps = {history: self._whole_steps(history) for history in lengths}
+        # A longer history loses more rows at each gap, and must leave most of them, in every fold.
+        self.histories = [
+            history
+            for history, found in steps.items()
+            if len(found) >= 0.7 * len(steps[_SHORTEST]) and len(set(dataset.folds[found])) == FOLDS
+        ]
+        if not self.histories:
+            raise dataset.too_little(
+                f"some of the {FOLDS} folds have no {STEP + _SHORTEST + lookahead} rows without a gap"
+            )
+        usable = steps[self.histories[-1]]
+        by_fold = [usable[dataset.folds[usable] == fold] for fold in range(FOLDS)]
         self.probes = [some[:: len(some) // _MAX_PROBES + 1] for some in by_fold[:HELD_OUT]]
 
     def whole(self, history: int) -> Flags:

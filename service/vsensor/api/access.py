@@ -1,7 +1,6 @@
 """Who may call, and how much they may send. Both are settled before any route runs."""
 
 import hmac
-import ipaddress
 import re
 
 from starlette.datastructures import Headers
@@ -11,15 +10,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from vsensor.api.responses import error_response
 from vsensor.errors import VsensorError
-from vsensor.settings import Settings
+from vsensor.settings import Settings, is_loopback
 from vsensor.streams.frames import MAX_FRAME_BYTES
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 class Access:

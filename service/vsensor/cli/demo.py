@@ -27,7 +27,7 @@ _FAILING = {"six-dof": "dof4", "beam": "loc06", "frame": "CU_3"}
 _SEED = 1  # The shipped models were trained on seed 0, so none has seen these recordings.
 _TICK_S, _FAIL_AT_S = 0.1, 2
 _ROUND_S = 300  # The streams are then made anew, or a demo left running would fill Redis.
-_HEADINGS = ["Stream", "Sensor", "Source", "Truth", "Estimate", "Sigma", "Error", "Unit", "NRMSE"]
+_HEADINGS = ["Structure", "Sensor", "Source", "Truth", "Estimate", "Sigma", "Error", "Unit", "NRMSE"]
 
 
 def run(arguments: Namespace) -> None:
@@ -57,6 +57,7 @@ class _Rig:
         assert recording.rate_hz is not None
         self._model, self._sensor, self._recording, self._rate_hz = (structure, sensor, recording, recording.rate_hz)
         self._column = recording.names.index(sensor)
+        self._decimals = max(4 - int(np.log10(np.abs(recording.data[:, self._column]).max())), 0)
 
     def round(self, client: Client) -> Iterator[list[str]]:
         """Stream from row 0, and yield a row of the table for each frame."""
@@ -74,9 +75,16 @@ class _Rig:
                 squared_error += np.square(value - truth)[virtual].sum()
                 squared_truth += np.square(truth)[virtual].sum()
                 numbers = [truth[-1], value[-1], reply.sigma[-1, at], value[-1] - truth[-1]]
-            figures = [f"{'-' if math.isnan(number) else format(number, '.5g'):>8}" for number in numbers]
+            figures = ["-".rjust(7) if math.isnan(number) else f"{number:7.{self._decimals}f}" for number in numbers]
             nrmse = f"{math.sqrt(squared_error / squared_truth):.3f}" if squared_truth else "-"
-            yield [stream, self._sensor, SOURCES[source], *figures, self._recording.channels[self._column].unit, nrmse]
+            yield [
+                self._model,
+                self._sensor,
+                SOURCES[source],
+                *figures,
+                self._recording.channels[self._column].unit,
+                nrmse,
+            ]
 
     def _frames(self) -> Iterator[Frame]:
         for tick in range(round(_ROUND_S / _TICK_S)):

@@ -10,11 +10,10 @@ import platformdirs
 import uvicorn
 from uvicorn.supervisors import Multiprocess
 
-from vsensor.api.access import is_loopback
 from vsensor.api.app import create_app
 from vsensor.cli.tokens import given_token
 from vsensor.errors import VsensorError
-from vsensor.settings import SHIPPED_MODELS, Settings
+from vsensor.settings import SHIPPED_MODELS, Settings, is_loopback
 from vsensor.store.embedded import embedded_server
 from vsensor.streams.frames import MAX_FRAME_BYTES
 

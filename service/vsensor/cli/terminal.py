@@ -17,7 +17,7 @@ def console() -> Console:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    shown = Table(box=None, pad_edge=False)
+    shown = Table(box=None, pad_edge=False, collapse_padding=True)
     for heading in headings:
         shown.add_column(heading, overflow="fold")
     for row in rows:

@@ -29,6 +29,13 @@ class Scaling(Part):
     std: list[Positive]
 
 
+class Drift(Part):
+    """The variance of an offset that is no longer followed."""
+
+    by_age: list[Positive] = []  # After 1, 2, 4, ... steps.
+    unknown: float = 0  # What adds to that if it never was followed.
+
+
 class Law(Part):
     """How one channel's error behaves, from cross-validation. Variances are of standardised signals."""
 
@@ -37,8 +44,8 @@ class Law(Part):
     floor: Positive  # variance = widen * (gain * error * (floor + level of motion) * surprise + the offset's)
     gain: Positive
     widen: Positive = 1
-    drift: list[Positive] = []  # The offset's variance 1, 2, 4, ... steps after it was last followed.
-    unknown_offset: float = 0  # And what adds to that if it never was.
+    drift: Drift = Drift()  # With every reference usable.
+    drift_alone: Drift = Drift()  # With none of those that share it.
     shares_drift: bool = True  # Whether it moves with its neighbours' slow changes.
     reversion: float = 0  # The share by which, each step of a failure, the offset returns to its usual value.
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from vsensor.core.card import Card, Filters, Network
-from vsensor.core.estimator import STEP, Estimates, Estimator
+from vsensor.core.estimator import Estimates, Estimator
 from vsensor.core.networks import Graph, predict
+from vsensor.core.offsets import STEP
 from vsensor.core.results import CELL, DISABLED, MEASURED, MISSING, OK, VIRTUAL, Flags, Floats, Integers, Mode, Results
 from vsensor.core.windows import padded, window_sums
 
@@ -142,12 +143,12 @@ class Engine:
                 cells["source"][at], cells["health"][at] = fallback[at], DISABLED
             elif override.mode == "measured":
                 cells["source"][at] = np.where(present[at], MEASURED, MISSING)
-        for (_, block, results, at), found in zip(pieces, cells, strict=True):
+        for (_, block, results, start), found in zip(pieces, cells, strict=True):
             count = len(block.samples) - self._span
             if count == len(results.measured):
                 results.cells = found[:count]
             else:  # As bytes, since fields are copied slowly.
-                results.cells[at : at + count].view(np.uint8)[:] = found[:count].view(np.uint8)
+                results.cells[start : start + count].view(np.uint8)[:] = found[:count].view(np.uint8)
 
     def _estimate(
         self, signals: Floats, bad: Flags, tracks: Sequence[Track], blocks: Sequence[Block], wait: bool

@@ -7,24 +7,20 @@ docs/adaptive.md explains the method.
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from vsensor.core.card import Filters
 from vsensor.core.filters import Filter, FilterBank, convolve
+from vsensor.core.offsets import STEP, Memory, Offsets
 from vsensor.core.results import Flags, Floats, Integers
 from vsensor.core.windows import window_sums
-
-STEP = 64
-Memory = NDArray[np.void]
 
 _GATE_RATE = 0.5  # The weight of the newest step.
 _SURPRISE_RATE = 0.4
 _SURPRISE_RANGE = (0.25, 1e6)  # Quiet neighbours prove less than noisy ones, so the band narrows only so far.
-_USUAL_STEPS = 2048  # An offset's usual value is its mean over this long.
-_AGES = 48  # Doublings of a step that the table of drift covers.
 
 
 class Estimates(NamedTuple):
@@ -39,25 +35,19 @@ class Estimates(NamedTuple):
 class Estimator:
     def __init__(self, settings: Filters, references: Flags, precisions: Floats) -> None:
         self.bank, self._settings = FilterBank(settings, references, precisions), settings
-        self._experts, self._channels = experts, channels = precisions.shape[:2]
-        laws = settings.laws
-        self._floor, self._gain, self._widen, self._unknown, self._shared, self._reversion = (
-            np.array([getattr(law, name) for law in laws], float)
-            for name in ("floor", "gain", "widen", "unknown_offset", "shares_drift", "reversion")
-        )
-        self._drift = np.array([_extended(law.drift) for law in laws]).T
-        each, per_expert = ("<f8", (channels,)), ("<f8", (experts, channels))
+        self._experts, channels = precisions.shape[:2]
+        self._floor, self._gain, self._widen = np.array([(law.floor, law.gain, law.widen) for law in settings.laws]).T
+        self._offsets = Offsets(settings, settings.follow_steps) if settings.follow_steps else None
         # This layout is stored with each stream: docs/storage.md.
-        fields = [("step", "<f8", ()), ("surprise", *each), ("count", *each), ("ratios", *each)]
-        if experts > 1 or settings.follow_steps:
-            fields += [("gate", "<f8", (experts,)), ("misfit", "<f8", (experts,)), ("squares", *per_expert)]
-            fields += [("residuals", *per_expert)]
-        if settings.follow_steps:
-            fields += [(name, *each) for name in ("centre", "signals", "followed", "age_from", "doubt")]
-            fields += [("offset", *per_expert), ("unusual", *per_expert)]
+        fields = [("step", "<f8", ()), *((name, "<f8", (channels,)) for name in ("surprise", "count", "ratios"))]
+        if self._experts > 1 or self._offsets:
+            fields += [(name, "<f8", (self._experts,)) for name in ("gate", "misfit")]
+            fields += [(name, "<f8", (self._experts, channels)) for name in ("squares", "residuals")]
+        if self._offsets:
+            fields += Offsets.fields(self._experts, channels)
         self._fresh = np.zeros((), fields)
         self._fresh["step"], self._fresh["surprise"] = -1, 1
-        if experts > 1:
+        if self._experts > 1:
             self._fresh["gate"][0] = 1  # The first expert was fitted to everything.
 
     def unpack(self, memories: Sequence[bytes]) -> Memory:
@@ -73,7 +63,7 @@ class Estimator:
         steps: (block, row), each row's step of the grid, or -1 past the block's end.
         padded: (block, row), the rows whose window reaches past an end of the record.
         """
-        taps, channels = self._settings.history + 1 + self._settings.lookahead, self._channels
+        taps, channels = self._settings.history + 1 + self._settings.lookahead, signals.shape[2]
         blocks, rows = steps.shape
         good = ~window_sums(bad, taps).reshape(-1, channels)
         flat = np.ascontiguousarray(signals).reshape(-1, channels)
@@ -92,7 +82,7 @@ class Estimator:
 
         own = flat[starts + self._settings.history]
         power = window_sums(np.square(signals), taps).reshape(-1, channels) / taps
-        mean = window_sums(signals, taps).reshape(-1, channels) / taps if self._settings.follow_steps else power
+        mean = window_sums(signals, taps).reshape(-1, channels) / taps if self._offsets else power
         if padded is not None:
             good &= ~padded.reshape(-1, 1)
         value, variance = np.zeros_like(own), np.zeros_like(own)
@@ -103,15 +93,14 @@ class Estimator:
             part = _Rows(owner[at], which[at], filters, outputs[at], own[at], good[at], power[at], mean[at])
             value[at], variance[at], level = self._step(part, steps.ravel()[at], memory)
             if padded is not None:  # Repeated rows are not what happened: they are noise as strong as the motion.
-                gains = 1 + np.array([found.noise_gains for found in filters])[which[at]]
-                variance[at] += level * gains * padded.reshape(-1, 1)[at]
+                variance[at] += level * (1 + part.of("noise_gains")) * padded.reshape(-1, 1)[at]
         known = np.array([found.determined for found in filters])[which]
         shape = (blocks, rows, channels)
         return Estimates(value.reshape(shape), variance.reshape(shape), known.reshape(shape), unsolved)
 
     def _step(self, part: "_Rows", steps: Integers, memory: Memory) -> tuple[Floats, Floats, Floats]:
         """Rows that, for each block, lie in one step of the grid. Returns their value, variance and level."""
-        block, follows = part.block, self._settings.follow_steps
+        block, offsets = part.block, self._offsets
         firsts = np.flatnonzero(np.concatenate([[True], block[1:] != block[:-1]]))
         present = block[firsts]
         due = firsts[memory["step"][present] != steps[firsts]]
@@ -119,31 +108,30 @@ class Estimator:
             memory[block[due]] = self._learn(memory[block[due]], steps[due], part, due)
 
         outputs, power = part.outputs, part.power
-        if follows:
+        if offsets:
             centre = memory["centre"][block]
             outputs = outputs - part.through(centre, "static_gains") + memory["offset"].reshape(len(memory), -1)[block]
             power = np.maximum(power + centre * (centre - 2 * part.mean), 0)
         outputs = outputs.reshape(len(block), self._experts, -1)
         level = part.through(power, "shares")
-        errors = np.array([found.errors for found in part.filters])[part.which if len(part.filters) > 1 else [0]]
+        errors = part.of("errors")
         if self._experts == 1:
             value, error, other = outputs[:, 0], errors[:, 0], np.zeros(1)
         else:
             gate = memory["gate"][block][:, None]
             value, error = (gate @ outputs)[:, 0], (gate @ errors)[:, 0]
             other = (gate @ np.square(outputs - value[:, None]))[:, 0]
-        if follows:
-            other = other + self._offset_variance(memory)[block]
+        if offsets:
+            other = other + offsets.variance(memory, block, part.of("unsupported"))
         motion = self._gain * error * (self._floor + level)
-        variance = (motion * part.through(memory["surprise"][block], "shares")) * self._widen + other * np.maximum(
-            self._widen, 1
-        )
+        surprise = part.through(memory["surprise"][block], "shares")
+        variance = motion * surprise * self._widen + other * np.maximum(self._widen, 1)
 
         sums = {"count": part.good, "ratios": np.square(part.own - value) / (motion + other) * part.good}
-        if follows or self._experts > 1:
+        if offsets or self._experts > 1:
             residuals = (part.own[:, None] - outputs) * part.good[:, None]
             sums |= {"residuals": residuals, "squares": np.square(residuals)}
-        if follows:
+        if offsets:
             sums["signals"] = part.own * part.good
         for name, terms in sums.items():
             memory[name][present] += np.add.reduceat(terms, firsts, dtype=float)
@@ -155,13 +143,15 @@ class Estimator:
         share, divisor = count / STEP, np.maximum(count, 1)
         ratio = np.clip(memory["ratios"] / divisor, *_SURPRISE_RANGE)
         memory["surprise"] *= (ratio / memory["surprise"]) ** (_SURPRISE_RATE * share)
-        if self._experts > 1 or self._settings.follow_steps:
+        if self._experts > 1 or self._offsets:
             means = memory["residuals"] / divisor[:, None]
             swings = np.maximum(memory["squares"] / divisor[:, None] - np.square(means), 0)
             if self._experts > 1:
                 self._gate(memory, swings)
-            if self._settings.follow_steps:
-                self._follow(memory, means, swings[:, 0], steps, part, rows)
+            if self._offsets:
+                respond = partial(part.through, matrix="static_gains", rows=rows)
+                unsupported = part.of("unsupported", rows)
+                self._offsets.follow(memory, means, swings[:, 0], steps, part.good[rows], unsupported, respond)
         for name in {"count", "ratios", "squares", "residuals", "signals"}.intersection(memory.dtype.names or ()):
             memory[name] = 0
         memory["step"] = steps
@@ -176,43 +166,6 @@ class Estimator:
         odds = np.exp(self._settings.sharpness * (memory["misfit"].min(axis=1, keepdims=True) - memory["misfit"]))
         memory["gate"] = np.where(total > 0, odds / odds.sum(axis=1, keepdims=True), memory["gate"])
 
-    def _follow(
-        self, memory: Memory, means: Floats, swing: Floats, steps: Integers, part: "_Rows", rows: Integers
-    ) -> None:
-        """Move the offsets by the residuals' `means`, and the centres that the filters work about."""
-        count, closed, least = memory["count"], memory["step"][:, None], 1 / (self._settings.follow_steps or 1)
-        healthy = count > 0
-        # A step whose residual swings widely, as in an earthquake or at a spike, says little about an offset.
-        weight = count / STEP / (1 + swing)
-        memory["followed"] += weight
-        at_first = 1 / np.maximum(memory["followed"], 1e-3)  # A plain mean, until there is enough to forget.
-        rate = weight * np.maximum(least, at_first)
-        memory["age_from"] = np.where(closed < 0, steps[:, None], np.where(healthy, closed + 1, memory["age_from"]))
-        memory["doubt"] = np.square(1 - rate) * memory["doubt"] + np.square(rate * means[:, 0])
-
-        centre_rate = rate if self._settings.drifts else weight * least
-        moves = centre_rate * (memory["signals"] / np.maximum(count, 1) - memory["centre"]) * part.good[rows]
-        # Adding the filters' response to the move leaves the estimates as they were. A failed channel is denied it
-        # if its neighbours' drift is not its own.
-        implied = part.through(moves, "static_gains", rows).reshape(means.shape)
-        own = rate[:, None] * means + implied * (healthy * (1 - self._shared))[:, None]
-        memory["offset"] += own + implied * self._shared
-        memory["centre"] += np.where(healthy, moves, implied[:, 0] * self._shared)
-
-        memory["unusual"] += own
-        memory["unusual"] *= 1 - (weight * np.maximum(1 / _USUAL_STEPS, at_first))[:, None]
-        fading = memory["unusual"] * (1 - (1 - self._reversion) ** (steps[:, None] - closed - healthy))[:, None]
-        memory["offset"] -= fading
-        memory["unusual"] -= fading
-
-    def _offset_variance(self, memory: Memory) -> Floats:
-        """(block, channel): what is not known of each offset, given the time since it was last followed."""
-        octave = np.log2(memory["step"][:, None] - memory["age_from"] + 1)
-        whole, columns = octave.astype(int), np.arange(self._channels)
-        low, high = self._drift[whole, columns], self._drift[whole + 1, columns]
-        variance: Floats = low + (high - low) * (octave - whole) + memory["doubt"]
-        return np.where(memory["followed"] > 0, variance, variance + self._unknown)
-
 
 class _Rows(NamedTuple):
     """Some rows of some blocks, in order. The arrays after `filters` are (row, ...)."""
@@ -225,6 +178,11 @@ class _Rows(NamedTuple):
     good: Flags
     power: Floats
     mean: Floats
+
+    def of(self, field: str, rows: Integers | slice = slice(None)) -> Floats:
+        """A field of each row's filter. If all rows have one filter it is given once, to be broadcast."""
+        values = np.array([getattr(found, field) for found in self.filters])
+        return values[self.which[rows]] if len(self.filters) > 1 else values
 
     def through(self, vectors: Floats, matrix: str, rows: Integers | slice = slice(None)) -> Floats:
         """Multiply each row's vector by a matrix of that row's filter."""
@@ -245,12 +203,3 @@ def _alike(usable: Flags) -> dict[bytes, Integers | slice]:
     for start, stop in zip(starts, [*starts[1:], len(usable)], strict=True):
         runs[usable[start].tobytes()].append(np.arange(start, stop))
     return {key: np.concatenate(rows) for key, rows in runs.items()}
-
-
-def _extended(drift: Sequence[float]) -> Floats:
-    """Drift's variance at 1, 2, 4, ... steps. Past what training saw, it grows as it last did: from as slowly as a
-    random walk to as fast as a steady trend."""
-    if len(drift) < 2:
-        return np.zeros(_AGES)
-    growth = np.clip(drift[-1] / drift[-2], 2, 4)
-    return np.concatenate([drift, drift[-1] * growth ** np.arange(1, _AGES - len(drift) + 1)])

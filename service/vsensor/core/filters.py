@@ -71,6 +71,7 @@ class Filter(NamedTuple):
     static_gains: Floats  # (channel, expert * target): the response to a constant.
     shares: Floats  # (channel, target), of the first expert.
     noise_gains: Floats  # (target,): the first expert's response to white noise on every reference.
+    unsupported: Floats  # (target,): the share of its response to drift that came from channels now unusable.
     errors: Floats  # (expert, target): the expected squared NRMSE on new data.
     determined: Flags  # (target,)
 
@@ -82,13 +83,18 @@ class FilterBank:
         self.references, self.precisions, self._now = references, precisions, settings.history
         self._held_out = np.array([min(law.error, 1) for law in settings.laws])
         power = np.array([law.power for law in settings.laws])
-        self._best = np.array([solve(precision, self._now, references)[1] for precision in precisions])
+        weights, fitted = zip(*(solve(precision, self._now, references) for precision in precisions), strict=True)
+        self._best = np.array(fitted)
         self._explained = np.maximum(power - self._best[0], 1e-9 * power)
 
         experts, channels, taps = precisions.shape[:3]
+        drifts = np.sqrt([law.drift_alone.unknown for law in settings.laws])
+        support = np.abs(weights[0].reshape(taps, channels, channels).sum(axis=0)) * drifts[:, None]
+        self._support = support / np.maximum(support.sum(axis=0), 1e-300)
+
         nothing = np.zeros((taps * channels, experts * channels))
-        ones, undetermined = np.ones((experts, channels)), np.zeros(channels, bool)
-        self.blind = Filter(nothing, nothing[:channels], nothing[:channels, :channels], ones[0], ones, undetermined)
+        ones, square = np.ones((experts, channels)), nothing[:channels, :channels]
+        self.blind = Filter(nothing, nothing[:channels], square, ones[0], ones[0], ones, np.zeros(channels, bool))
         self._solved: dict[bytes, Filter] = {}
         self._most, self._lock = max(_CACHE_BYTES // (nothing.nbytes + 4096), 8), threading.Lock()
         self.get(references.tobytes(), wait=True)
@@ -112,5 +118,6 @@ class FilterBank:
         errors = self._held_out * self._best / self._best[0] + (1 - self._held_out) * lost
         joined = np.hstack(weights)
         static_gains = joined.reshape(-1, len(usable), joined.shape[1]).sum(axis=0)
-        noise_gains = np.square(weights[0]).sum(axis=0)
-        return Filter(joined, static_gains, shares(weights[0]), noise_gains, errors, errors[0] <= MAX_NRMSE**2)
+        noise_gains, unsupported = np.square(weights[0]).sum(axis=0), ~usable @ self._support
+        determined = errors[0] <= MAX_NRMSE**2
+        return Filter(joined, static_gains, shares(weights[0]), noise_gains, unsupported, errors, determined)

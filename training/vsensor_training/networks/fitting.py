@@ -40,7 +40,7 @@ def fit_network(
     signals = np.nan_to_num(signals)
     seen = whole & (dataset.folds != HELD_OUT)
     if seen.sum() < _MIN_EXAMPLES:
-        raise dataset.too_little(int(seen.sum()), _MIN_EXAMPLES)
+        raise dataset.too_little(f"{seen.sum()} rows have the network's whole window, and it needs {_MIN_EXAMPLES}")
     examples = design.examples(signals[:, :-1], signals[:, -1], seen)
 
     # Three folds teach, the fourth says when to stop, and the last gives the score.
@@ -48,7 +48,7 @@ def fit_network(
     unmixed = whole & (roles == np.roll(roles, -examples.output_rows[-1]))
     training, validation, held_out = parts = [np.flatnonzero(unmixed & (roles == role)) for role in range(3)]
     if (fewest := min(map(len, parts))) < _MIN_EXAMPLES // 10:
-        raise dataset.too_little(fewest * 10, _MIN_EXAMPLES)
+        raise dataset.too_little(f"one of the folds has only {fewest} rows with the network's whole window")
 
     keras.utils.set_random_seed(seed)
     model = design.build(len(references))

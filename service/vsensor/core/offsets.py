@@ -1,0 +1,92 @@
+"""Following each channel's offset while it is healthy, and saying how much of it is unknown once it is not.
+
+An estimate is offset + filter(references - centres). Arrays are (block, channel), or (block, expert, channel).
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vsensor.core.card import Drift, Filters
+from vsensor.core.results import Flags, Floats, Integers
+
+STEP = 64  # The rows in a step of the grid on which a stream's memory is updated.
+Memory = NDArray[np.void]
+
+_USUAL_STEPS = 2048  # An offset's usual value is its mean over this long.
+_AGES = 48  # Doublings of a step that a table of drift covers.
+
+
+class Offsets:
+    def __init__(self, settings: Filters, follow_steps: int) -> None:
+        laws, self._least, self._drifts = settings.laws, 1 / follow_steps, settings.drifts
+        self._shared = np.array([law.shares_drift for law in laws])
+        self._reversion = np.array([law.reversion for law in laws])
+        both = [[law.drift for law in laws], [law.drift_alone for law in laws]]
+        self._tables = np.array([[_extended(drift) for drift in drifts] for drifts in both])
+        self._unknown = np.array([[drift.unknown for drift in drifts] for drifts in both])[:, None]
+
+    @staticmethod
+    def fields(experts: int, channels: int) -> list[tuple[str, str, Any]]:
+        each = [(name, "<f8", (channels,)) for name in ("centre", "signals", "followed", "age_from", "doubt")]
+        return each + [(name, "<f8", (experts, channels)) for name in ("offset", "unusual")]
+
+    def follow(
+        self,
+        memory: Memory,
+        means: Floats,
+        swing: Floats,
+        steps: Integers,
+        good: Flags,
+        unsupported: Floats,
+        respond: Callable[[Floats], Floats],
+    ) -> None:
+        """Close a step in which the residuals had these `means`, and the first expert's this variance.
+
+        The other arguments describe the first row of the step that follows. `respond` gives its filters' response to
+        a change of the centres.
+        """
+        count, closed = memory["count"], memory["step"][:, None]
+        healthy = count > 0
+        # A step whose residual swings widely, as in an earthquake or at a spike, says little about an offset.
+        weight = count / STEP / (1 + swing)
+        memory["followed"] += weight
+        at_first = 1 / np.maximum(memory["followed"], 1e-3)  # A plain mean, until there is enough to forget.
+        rate = weight * np.maximum(self._least, at_first)
+        memory["age_from"] = np.where(closed < 0, steps[:, None], np.where(healthy, closed + 1, memory["age_from"]))
+        memory["doubt"] = np.square(1 - rate) * memory["doubt"] + np.square(rate * means[:, 0])
+
+        centre_rate = rate if self._drifts else weight * self._least
+        moves = centre_rate * (memory["signals"] / np.maximum(count, 1) - memory["centre"]) * good
+        # Adding the filters' response to the move leaves the estimates as they were. A failed channel is denied it
+        # if its neighbours' drift is not its own, or if most of those that share it have failed too.
+        implied, shared = respond(moves).reshape(means.shape), (self._shared & (unsupported < 0.5))[:, None]
+        own = rate[:, None] * means + implied * (healthy[:, None] & ~shared)
+        memory["offset"] += own + implied * shared
+        memory["centre"] += np.where(healthy, moves, (implied * shared)[:, 0])
+
+        memory["unusual"] += own
+        memory["unusual"] *= 1 - (weight * np.maximum(1 / _USUAL_STEPS, at_first))[:, None]
+        fading = memory["unusual"] * (1 - (1 - self._reversion) ** (steps[:, None] - closed - healthy))[:, None]
+        memory["offset"] -= fading
+        memory["unusual"] -= fading
+
+    def variance(self, memory: Memory, block: Integers, unsupported: Floats) -> Floats:
+        """(row, channel): what is not known of each offset, given the time since it was last followed."""
+        octave = np.log2(memory["step"][:, None] - memory["age_from"] + 1)
+        whole, columns = octave.astype(int), np.arange(len(self._shared))
+        low, high = self._tables[:, columns, whole], self._tables[:, columns, whole + 1]
+        usual, alone = low + (high - low) * (octave - whole) + self._unknown * (memory["followed"] == 0)
+        variance: Floats = (usual + memory["doubt"])[block] + unsupported**2 * np.maximum(alone - usual, 0)[block]
+        return variance
+
+
+def _extended(drift: Drift) -> Floats:
+    """Past what training saw, drift grows as it last did: from as slowly as a random walk to as fast as a trend."""
+    table = drift.by_age
+    if len(table) < 2:
+        return np.zeros(_AGES)
+    growth = np.clip(table[-1] / table[-2], 2, 4)
+    return np.concatenate([table, table[-1] * growth ** np.arange(1, _AGES - len(table) + 1)])
