@@ -144,6 +144,7 @@ def test_a_forward_gap_is_missing_and_costs_no_storage(service, stream, redis_ur
     near = service.series(stream, "a", to=START + 50_000)
     assert near["source"] == ["measured"] * 100 + ["missing"] * 4901
     assert {near[key][-1] for key in ("value", "measured", "estimate", "sigma")} == {None}
+    assert set(service.series(stream, "a", **{"from": START + 90_000, "to": START + 91_000})["source"]) == {"missing"}
     buckets = service.series(stream, "a", max_points=4)
     assert (buckets["source"], buckets["max"][1]) == (["missing"] * 4, None)
     assert np.float32(buckets["max"][0]) == DATA[:100, 0].max()
@@ -224,6 +225,29 @@ def test_a_bad_request_names_its_cause(service, stream, method, path, body, stat
     assert response.status_code == status
     assert cause in response.json()["error"]["message"]
     assert "new" not in [found["name"] for found in service.ok("GET", "streams")]
+
+
+def test_redis_holds_the_documented_format(service, stream, redis_url):
+    samples = DATA[:1100, :3].copy()
+    samples[1050, 0] = np.nan
+    send(service, stream, samples, 0, NAMES[:3])
+    with redis.Redis.from_url(redis_url) as store:
+        prefix = f"vsensor:{{{stream}}}:"
+        config = json.loads(store.hget(prefix + "state", "config"))
+        raw, cells = (store.get(f"{prefix}{config['id']}:{kind}:1") for kind in ("raw", "cells"))
+        assert (config["format"], store.zrange(prefix + "chunks", 0, -1)) == (1, [b"0", b"1"])
+        assert (~np.frombuffer(raw, "<u4").reshape(1024, 4)[26]).tolist() == [
+            0x7FC00000,
+            *samples[1050, 1:].view("<u4"),
+            0xFFFFFFFF,
+        ]
+        estimate, sigma, source, health = np.frombuffer(cells, "<f4,<f4,u1,u1").reshape(1024, 4)[26, 0]
+        assert (source, health) == (1, 0)
+        assert abs(estimate - DATA[1050, 0]) < 4 * sigma < 2
+
+        store.hset(prefix + "state", "config", json.dumps(config | {"format": 2}))
+        assert service.http.get(f"/v1/streams/{stream}").json()["error"]["code"] == "newer_format"
+        store.hset(prefix + "state", "config", json.dumps(config))
 
 
 def test_delete_leaves_nothing(service, stream, redis_url):

@@ -8,16 +8,17 @@ from vsensor.core.card import Law
 from vsensor.core.engine import Engine
 from vsensor.core.filters import convolve, shares, solve
 from vsensor.core.results import Floats
+from vsensor_training.problem import CHOOSING, Choice, Problem, training_sums
 from vsensor_training.scores import BAND_SIGMAS
 from vsensor_training.trials import affordable_rows, rows_of, stretches, trial
-from vsensor_training.tuning import CHOOSING, Choice, Problem, training_sums, validation_fits
+from vsensor_training.tuning import validation_fits
 
 # At most 1, the training level, so that the band widens with the motion even if training saw one level only.
 _FLOORS = np.geomspace(1e-6, 1, 13)
 _ROWS_A_FOLD = 12_000
 
 
-def fit_laws(problem: Problem, grams: Sequence[Floats], choice: Choice) -> list[Law]:
+def fit_laws(problem: Problem, grams: Sequence[Floats], choice: Choice, follows: bool) -> list[Law]:
     """Each channel's error, and the floor and gain that make its residuals most likely given the level of motion."""
     residuals, levels, squares = [], [], np.square(problem.signals, dtype=np.float32)
     taps = choice.history + 1 + problem.lookahead
@@ -27,7 +28,9 @@ def fit_laws(problem: Problem, grams: Sequence[Floats], choice: Choice) -> list[
         levels.append(
             convolve(squares, problem.probe_rows(fold) - choice.history, np.tile(shares(weights) / taps, (taps, 1)))
         )
-    errors = problem.squared_nrmse(residuals).min(axis=0)
+    # A model that follows offsets is of use even where it knows only the vibration.
+    whole, vibration = problem.squared_nrmse(residuals)
+    errors = np.minimum(whole, vibration) if follows else whole
     powers = training_sums(grams, None)[choice.history, :, choice.history].diagonal() + choice.ridge
     laws = []
     for misses, level, error, power in zip(

@@ -30,6 +30,20 @@ def prepared(dataset: Dataset, seed: int) -> tuple[Dataset, Floats]:
     return replace(dataset, scaling=Scaling(mean=mean.tolist(), std=dataset.scaling.std)), signals
 
 
+def inputs_and_truth(
+    dataset: Dataset, signals: Floats, detrend: bool, band_hz: tuple[float, float] | None
+) -> tuple[Floats, Floats]:
+    """What the filters are fitted to, and what they are scored against, which has only measured samples."""
+    inputs, truth = signals.copy(), np.full(signals.shape, np.nan, np.float32)
+    for span in dataset.spans:
+        wanted = inputs[span] = _without_trend(signals[span]) if detrend else signals[span]
+        if band_hz:
+            wanted = np.column_stack([in_band(column, band_hz, dataset.rate_hz) for column in wanted.T])
+            inputs[span] = _scrambled(inputs[span], wanted)
+        truth[span] = np.where(np.isnan(dataset.samples[span]), np.nan, wanted)
+    return inputs, truth
+
+
 def _without_gaps(signals: Floats, rng: np.random.Generator) -> Floats:
     """Where skipping every window that has a gap would waste most of the data, fill the gaps from the other channels.
 
@@ -56,7 +70,7 @@ def _without_gaps(signals: Floats, rng: np.random.Generator) -> Floats:
     return filled
 
 
-def without_trend(record: Floats) -> Floats:
+def _without_trend(record: Floats) -> Floats:
     """Shrink what is slower than a few thousand rows, so that drift does not buy itself a place in the filters.
 
     Some is kept. With none, nothing would fix the filters' response to it, and they might amplify it.
@@ -77,7 +91,7 @@ def in_band(values: Floats, band_hz: tuple[float, float], rate_hz: float) -> Flo
     return np.where(np.isnan(values), np.nan, passed)
 
 
-def scrambled(record: Floats, inside: Floats) -> Floats:
+def _scrambled(record: Floats, inside: Floats) -> Floats:
     """Keep the part `inside` a band, and shift each channel's remainder by a different time.
 
     Outside the band each channel keeps its spectrum but says nothing of the others, so the filters learn to pass

@@ -14,7 +14,7 @@ from vsensor.core.offsets import STEP
 from vsensor.core.results import Flags, Floats, Integers
 from vsensor_training.dataset import HELD_OUT
 from vsensor_training.grams import gram, normalised, precision
-from vsensor_training.tuning import Choice, Problem
+from vsensor_training.problem import Choice, Problem
 
 _FOLLOW_STEPS = (1, 4, 16, 64)
 _REVERSIONS = (0, 1 / 256, 1 / 64, 1 / 16, 1 / 4)

@@ -14,8 +14,8 @@ from vsensor.core.offsets import STEP
 from vsensor.core.results import Floats, Integers
 from vsensor_training.dataset import HELD_OUT
 from vsensor_training.grams import gram, normalised, precision
+from vsensor_training.problem import CHOOSING, MAX_WEIGHTS, Choice, Problem, training_sums
 from vsensor_training.trials import Stretch, trial
-from vsensor_training.tuning import CHOOSING, MAX_WEIGHTS, Choice, Problem, training_sums
 
 _MAX_REGIMES = 8
 _MAX_CELLS = 2000  # Regimes are assigned to cells of a step or more.

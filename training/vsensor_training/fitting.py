@@ -1,7 +1,7 @@
 """The filters of a bundle, from the choice of their settings to their band."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from vsensor_training.drift import measure_drift
 from vsensor_training.experts import ExpertFits, Experts, choose_experts
 from vsensor_training.grams import precision
 from vsensor_training.options import Options
-from vsensor_training.tuning import Choice, Problem, training_sums, tune, without_harmful_references
+from vsensor_training.problem import Choice, Problem, training_sums
+from vsensor_training.tuning import tune, without_harmful_references
 
 _LINEAR_HISTORY, _ADAPTIVE_HISTORY = 127, 511
 _WEIGHTINGS = (0, 0.5)
@@ -48,16 +49,9 @@ def fit_filters(
     band_hz = None if options.kind == "cwt-cnn" else options.band_hz
 
     def posed(detrend: bool, longest: int) -> Problem:
-        fitted, truth = signals.copy(), np.full(signals.shape, np.nan, np.float32)
-        for span in dataset.spans:
-            wanted = fitted[span] = conditioning.without_trend(signals[span]) if detrend else signals[span]
-            if band_hz:
-                wanted = np.column_stack(
-                    [conditioning.in_band(column, band_hz, dataset.rate_hz) for column in wanted.T]
-                )
-                fitted[span] = conditioning.scrambled(fitted[span], wanted)
-            truth[span] = np.where(np.isnan(dataset.samples[span]), np.nan, wanted)
-        return Problem(dataset, fitted, truth, lookahead, targets, longest)
+        return Problem(
+            dataset, *conditioning.inputs_and_truth(dataset, signals, detrend, band_hz), lookahead, targets, longest
+        )
 
     def assemble(choice: Choice, experts: Experts, laws: list[Law], scaling: Scaling, **more: object) -> Card:
         filters = Filters.model_validate(
@@ -90,7 +84,7 @@ def fit_filters(
     problem = posed(False, min(longest or _LINEAR_HISTORY, _LINEAR_HISTORY))
     choice, experts = tune(problem, references), Experts()
     fits = ExpertFits(problem, choice, experts)
-    baselines = [plain_weights(fits.everything, choice, fold) for fold in (None, HELD_OUT)]
+    baselines = {fold: plain_weights(fits.everything, choice, fold) for fold in (None, HELD_OUT)}
     following: dict[str, object] = {}
     if options.kind == "adaptive":
         stage("history, ridge and weighting")
@@ -104,7 +98,7 @@ def fit_filters(
         fits = ExpertFits(problem, choice, experts)
 
     stage("error band")
-    laws = fit_laws(problem, fits.everything, choice)
+    laws = fit_laws(problem, fits.everything, choice, follows=options.kind == "adaptive")
     if options.kind == "adaptive":
         drift = measure_drift(problem, signals, choice)
         laws = [Law.model_validate(dict(law) | fields) for law, fields in zip(laws, drift.laws, strict=True)]
@@ -112,14 +106,6 @@ def fit_filters(
     card = assemble(choice, experts, laws, dataset.scaling, **following)
     factors = widenings(problem, lambda fold: Engine(card, fits.precisions(fold, experts.pooling), []))
     laws = [law.model_copy(update={"widen": factor}) for law, factor in zip(laws, factors, strict=True)]
-    served = Bundle(
-        assemble(choice, experts, laws, dataset.scaling, **following),
-        fits.precisions(None, experts.pooling),
-        baselines[0],
-    )
-    return Fitted(
-        served,
-        replace(served, precisions=fits.precisions(HELD_OUT, experts.pooling), baseline=baselines[1]),
-        problem,
-        choice,
-    )
+    card = assemble(choice, experts, laws, dataset.scaling, **following)
+    served, blind = (Bundle(card, fits.precisions(fold, experts.pooling), baselines[fold]) for fold in baselines)
+    return Fitted(served, blind, problem, choice)

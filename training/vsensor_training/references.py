@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vsensor_training.tuning import CHOOSING, Choice, Problem, training_sums
+from vsensor_training.problem import CHOOSING, Choice, Problem, training_sums
 
 _WORTHWHILE = 0.95  # A further reference must bring the error below this share of the last.
 _RIDGE = 1e-4  # A network resolves less than a filter can, so it gains nothing from faint traces.

@@ -15,10 +15,10 @@ from vsensor.runtime.bundle import Bundle
 from vsensor_training.dataset import HELD_OUT, Dataset, assemble
 from vsensor_training.fitting import fit_filters
 from vsensor_training.options import SCHEDULES, Options
+from vsensor_training.problem import default_lookahead
 from vsensor_training.references import choose_references
 from vsensor_training.scores import Outcome, score_bundle
 from vsensor_training.trials import affordable_rows, stretches
-from vsensor_training.tuning import default_lookahead
 
 if TYPE_CHECKING:
     from vsensor_training.networks.design import Design

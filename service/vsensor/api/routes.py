@@ -11,6 +11,7 @@ from vsensor.api.responses import json_response
 from vsensor.api.service import Service
 from vsensor.errors import VsensorError
 from vsensor.streams import control, views
+from vsensor.streams.series import series
 from vsensor.wire import text
 
 MAX_POINTS = 100_000
@@ -96,7 +97,7 @@ def rest_routes(service: Service) -> APIRouter:
         from_ms, to_ms = (
             text.parse_time(value, f"`{key}`") if value else None for key, value in (("from", start), ("to", to))
         )
-        return json_response(views.series(store, control.existing(store, stream), channel, from_ms, to_ms, max_points))
+        return json_response(series(store, control.existing(store, stream), channel, from_ms, to_ms, max_points))
 
     @router.put("/streams/{stream}/channels/{channel:path}", response_model=schemas.StreamChannel)
     async def put_mode(stream: StreamName, channel: ChannelName, body: schemas.ModeBody) -> Response:

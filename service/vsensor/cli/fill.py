@@ -5,7 +5,7 @@ import numpy as np
 
 from vsensor.cli import terminal
 from vsensor.cli.matching import matched
-from vsensor.core.results import MEASURED, MISSING, OK, VIRTUAL, Results, blank_cells
+from vsensor.core.results import MEASURED, MISSING, OK, VIRTUAL, Results
 from vsensor.errors import VsensorError, listed
 from vsensor.recordings import read
 from vsensor.recordings.filled import PIECE_ROWS, as_cells, write_filled
@@ -37,7 +37,7 @@ def run(arguments: Namespace) -> None:
     def pieces() -> Iterator[tuple[list[str], Results]]:
         for at in progress.track(range(0, len(rows), PIECE_ROWS), description="fill"):
             some = rows[at : at + PIECE_ROWS]
-            copied = blank_cells(len(some), len(extra))
+            copied = Results.blank(len(some), len(extra)).cells
             present = ~np.isnan(measured[some, len(names) :])
             copied["source"][present], copied["health"][present] = MEASURED, OK
             stamps = recording.stamps[at : at + PIECE_ROWS] if recording.stamps else as_cells(some / card.rate_hz)

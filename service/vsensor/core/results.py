@@ -22,10 +22,6 @@ _NAN = np.array(np.nan, np.float32)
 CELL = np.dtype([("estimate", "<f4"), ("sigma", "<f4"), ("source", "u1"), ("health", "u1")])
 
 
-def blank_cells(rows: int, channels: int) -> NDArray[np.void]:
-    return np.full((rows, channels), np.array((np.nan, np.nan, MISSING, MISSING), CELL))
-
-
 @dataclass(slots=True)
 class Results:
     """Consecutive rows from `index`. Both arrays are (time, channel), and NaN is "no number"."""
@@ -33,6 +29,12 @@ class Results:
     index: int
     measured: Floats
     cells: NDArray[np.void]
+
+    @classmethod
+    def blank(cls, rows: int, channels: int) -> "Results":
+        """Rows of which nothing is known."""
+        cell = np.array((np.nan, np.nan, MISSING, MISSING), CELL)
+        return cls(0, np.full((rows, channels), _NAN), np.full((rows, channels), cell))
 
     @property
     def stop(self) -> int:
