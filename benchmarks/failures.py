@@ -45,6 +45,12 @@ def squared_error(engine, records, failed):
     return gmean([np.mean(misses(engine, record, failed)[0][EDGE:-EDGE] ** 2) for record in records])
 
 
+def summary(ratios, reduce=gmean):
+    """Of the channels that both models estimate."""
+    known = [ratio for ratio in ratios if np.isfinite(ratio)]
+    return f"{reduce(known):.2f}" if known else "-"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sets", type=Path, nargs="+")
@@ -68,11 +74,10 @@ def main():
             without = train(folder, "--kind", "linear", "--target", target, "--references", others)
             both = [column, card.names.index(neighbour)]
             twos.append(np.sqrt(squared_error(adaptive, records, both) / squared_error(without, records, both)))
-        gain, two, follow = (gmean(values, nan_policy="omit") for values in (gains, twos, followed))
         band = ", ".join(f"{share:.1%}" for share in np.quantile(bands, [0, 0.5, 1]))
         print(
-            f"{folder.name}: {len(covered)} of {len(card.names)} channels; gain {gain:.2f}; band {band}; "
-            f"two {two:.2f}, {np.nanmax(twos):.2f}; followed {follow:.2f}",
+            f"{folder.name}: {len(covered)} of {len(card.names)} channels; gain {summary(gains)}; band {band}; "
+            f"two {summary(twos)}, {summary(twos, max)}; followed {summary(followed)}",
             flush=True,
         )
 
