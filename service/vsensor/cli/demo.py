@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import uvicorn
 from rich.live import Live
+from scipy.signal.windows import tukey
 
 from vsensor.api.app import create_app
 from vsensor.cli import terminal
@@ -53,8 +54,9 @@ class _Rig:
     """One simulated structure, which knows the truth that it keeps from the service."""
 
     def __init__(self, structure: str, sensor: str) -> None:
-        recording = next(islice(simulate(structure, _SEED), 1 if structure == "beam" else 0, None))
+        recording = next(simulate(structure, _SEED))
         assert recording.rate_hz is not None
+        recording.data[:] *= tukey(len(recording.data), 0.3)[:, None]  # It is played in a loop, which must not jump.
         self._model, self._sensor, self._recording, self._rate_hz = (structure, sensor, recording, recording.rate_hz)
         self._column = recording.names.index(sensor)
         self._decimals = max(4 - int(np.log10(np.abs(recording.data[:, self._column]).max())), 0)
