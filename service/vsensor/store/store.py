@@ -49,8 +49,8 @@ class Store:
     def __init__(self, url: str) -> None:
         self._url, self._redis = url, connect(url)
         self._commit = self._redis.register_script(_SCRIPT)  # It loads the script again whenever Redis has lost it.
-        process = secrets.token_hex(8).encode()
-        self._revisions = (b"%b%d" % (process, number) for number in itertools.count())
+        # Both lanes commit through one store. Threads may share a counter, but not a generator.
+        self._process, self._count = secrets.token_hex(8).encode(), itertools.count()
 
     def check(self) -> None:
         check_server(self._redis)
@@ -108,7 +108,7 @@ class Store:
                         writes += place, content[(start - index) * size : (stop - index) * size]
             old = before.revision if before else b""
             same_config = before is not None and config is before.config
-            new = old if same_config and not writes else next(self._revisions)
+            new = old if same_config and not writes else b"%b%d" % (self._process, next(self._count))
             stored_config = b"" if same_config else orjson.dumps({"format": FORMAT} | config.model_dump())
             events = b"\n".join(map(orjson.dumps, change.events))
             head = b"\0".join([old, new, orjson.dumps(change.cursor), stored_config, events, b""])
