@@ -45,6 +45,10 @@ class Dataset:
         signals[[span.stop for span in self.spans]] = np.nan
         return signals
 
+    def recordings_of(self, rows: Integers) -> Integers:
+        """Each row's place in `spans`."""
+        return np.searchsorted([span.stop for span in self.spans], rows)
+
     def columns(self, names: Collection[str], option: str) -> list[int]:
         """The columns of the channels that an option names, each once."""
         if unknown := [name for name in names if name not in self.names]:

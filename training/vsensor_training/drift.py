@@ -9,11 +9,11 @@ import numpy as np
 from scipy.signal import lfilter
 
 from vsensor.core.card import Drift
-from vsensor.core.filters import convolve, solve
+from vsensor.core.filters import convolve
 from vsensor.core.offsets import STEP
 from vsensor.core.results import Flags, Floats, Integers
 from vsensor_training.dataset import HELD_OUT
-from vsensor_training.grams import gram, normalised, precision
+from vsensor_training.grams import gram, normalised
 from vsensor_training.problem import Choice, Problem
 
 _FOLLOW_STEPS = (1, 4, 16, 64)
@@ -115,7 +115,7 @@ def _records(problem: Problem, signals: Floats, choice: Choice) -> list[_Record]
     late, records = np.cumsum(whole) > whole.sum() // 2, []
     for half in (late, ~late):
         covariance = normalised(gram(problem.signals, problem.weights(choice) * ~half, history, problem.lookahead))
-        weights, _ = solve(precision(covariance, choice.ridge), history, choice.references)
+        weights = choice.filters(covariance)
         static_gains = weights.reshape(-1, channels, channels).sum(axis=0)
         for span in problem.dataset.spans:
             rows = np.arange(span.start, span.stop)[(whole & half)[span]]

@@ -9,12 +9,12 @@ from scipy import ndimage
 from scipy.cluster.vq import kmeans2
 
 from vsensor.core.engine import Engine
-from vsensor.core.filters import convolve, solve
+from vsensor.core.filters import convolve
 from vsensor.core.offsets import STEP
 from vsensor.core.results import Floats, Integers
 from vsensor_training.dataset import HELD_OUT
 from vsensor_training.grams import gram, normalised, precision
-from vsensor_training.problem import CHOOSING, MAX_WEIGHTS, Choice, Problem, training_sums
+from vsensor_training.problem import CHOOSING, MAX_WEIGHTS, WORTHWHILE, Choice, Problem, training_sums
 from vsensor_training.trials import Stretch, trial
 
 _MAX_REGIMES = 8
@@ -22,7 +22,6 @@ _MAX_CELLS = 2000  # Regimes are assigned to cells of a step or more.
 _SCREENING_HISTORY = 15
 _POOLINGS = (0.1, 1e-4)  # How much of the first expert's covariance each of the others borrows.
 _SHARPNESSES = (3.0, 10.0)
-_WORTHWHILE = 0.97
 
 
 @dataclass(frozen=True)
@@ -73,14 +72,14 @@ def choose_experts(problem: Problem, choice: Choice, assemble: Assemble, seed: i
     if loss > single:
         return choice, Experts()
     (loss, experts), gated = _best_gate(problem, short, experts, assemble, _POOLINGS, _SHARPNESSES), short
-    if loss < _WORTHWHILE * single and choice.history > short.history:
+    if loss < WORTHWHILE * single and choice.history > short.history:
         history = max(h for h in problem.histories if h <= choice.history and _fits_in_memory(problem, h, experts))
         longer = replace(choice, history=history)
         found = _best_gate(problem, longer, experts, assemble, [experts.pooling], [experts.sharpness])[0]
         if found < loss:
             loss, gated = found, longer
         single = min(single, _best_gate(problem, choice, Experts(), assemble)[0])
-    return (gated, experts) if loss < _WORTHWHILE * single else (choice, Experts())
+    return (gated, experts) if loss < WORTHWHILE * single else (choice, Experts())
 
 
 def _fits_in_memory(problem: Problem, history: int, experts: Experts) -> bool:
@@ -102,14 +101,13 @@ def _best_gate(
     fits = ExpertFits(problem, choice, experts)
     residuals: dict[tuple[float, float], list[Floats]] = {}
     for fold in CHOOSING:
+        probed, truth = _probe_stretches(problem, fold), problem.truth[problem.probe_rows(fold)]
         for pooling in poolings:
             precisions = fits.precisions(fold, pooling)
             for sharpness in sharpnesses:
                 engine = assemble(choice, replace(experts, sharpness=sharpness), precisions)
-                estimates = trial(engine, problem.signals, _probe_stretches(problem, fold), [])["estimate"]
-                residuals.setdefault((pooling, sharpness), []).append(
-                    estimates - problem.truth[problem.probe_rows(fold)]
-                )
+                estimates = trial(engine, problem.signals, probed, [])["estimate"]
+                residuals.setdefault((pooling, sharpness), []).append(estimates - truth)
     loss, best = min((problem.loss(found), settings) for settings, found in residuals.items())
     return loss, Experts(experts.regimes, *best)
 
@@ -135,7 +133,7 @@ def _splits(problem: Problem, choice: Choice, seed: int) -> Iterator[Integers]:
     def misfit(chosen: Floats, pooled: Floats | int = 0) -> tuple[Floats, Floats]:
         """The covariance of some rows, and the smoothed (cell, channel) log errors of its filter."""
         covariance = normalised(normalised(gram(problem.signals, chosen, choice.history, problem.lookahead)) + pooled)
-        filters, _ = solve(precision(covariance, choice.ridge), choice.history, choice.references)
+        filters = choice.filters(covariance)
         misses = convolve(problem.signals, probed.ravel() - choice.history, filters) - problem.signals[probed.ravel()]
         errors = misses.reshape(*probed.shape, -1).var(axis=1)[:, choice.references]
         return covariance, ndimage.uniform_filter1d(np.log(errors + 1e-14), 5, axis=0)
@@ -151,7 +149,7 @@ def _splits(problem: Problem, choice: Choice, seed: int) -> Iterator[Integers]:
 
     pooled, errors = misfit(weights)
     if 1 < files <= _MAX_REGIMES:
-        yield np.searchsorted([span.stop for span in problem.dataset.spans], np.arange(rows))
+        yield problem.dataset.recordings_of(np.arange(rows))
     levels = problem.levels[starts]
     order = np.argsort(levels)
     mass = np.cumsum(levels[order] ** 0.3)

@@ -7,7 +7,6 @@ import numpy as np
 
 from vsensor.core.card import Card, Filters, Law, Scaling
 from vsensor.core.engine import Engine
-from vsensor.core.filters import solve
 from vsensor.core.results import Flags, Floats
 from vsensor.runtime.bundle import Bundle
 from vsensor_training import conditioning
@@ -15,7 +14,6 @@ from vsensor_training.calibration import fit_laws, widenings
 from vsensor_training.dataset import HELD_OUT, Dataset
 from vsensor_training.drift import measure_drift
 from vsensor_training.experts import ExpertFits, Experts, choose_experts
-from vsensor_training.grams import precision
 from vsensor_training.options import Options
 from vsensor_training.problem import Choice, Problem, training_sums
 from vsensor_training.tuning import tune, without_harmful_references
@@ -78,13 +76,10 @@ def fit_filters(
         laws, unit = [Law(error=1e-3, power=1, floor=1, gain=1)] * count, Scaling(mean=[0] * count, std=[1] * count)
         return Engine(assemble(choice, experts, laws, unit), precisions, [])
 
-    def plain_weights(grams: list[Floats], choice: Choice, fold: int | None) -> Floats:
-        return solve(precision(training_sums(grams, fold), choice.ridge), choice.history, choice.references)[0]
-
     problem = posed(False, min(longest or _LINEAR_HISTORY, _LINEAR_HISTORY))
     choice, experts = tune(problem, references), Experts()
     fits = ExpertFits(problem, choice, experts)
-    baselines = {fold: plain_weights(fits.everything, choice, fold) for fold in (None, HELD_OUT)}
+    baselines = {fold: choice.filters(training_sums(fits.everything, fold)) for fold in (None, HELD_OUT)}
     following: dict[str, object] = {}
     if options.kind == "adaptive":
         stage("history, ridge and weighting")

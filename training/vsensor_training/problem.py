@@ -7,15 +7,16 @@ from itertools import pairwise
 
 import numpy as np
 
-from vsensor.core.filters import convolve
+from vsensor.core.filters import convolve, solve
 from vsensor.core.offsets import STEP
 from vsensor.core.results import Flags, Floats, Integers
 from vsensor.errors import VsensorError
 from vsensor_training.dataset import FOLDS, HELD_OUT, Dataset, whole_windows
-from vsensor_training.grams import gram, normalised
+from vsensor_training.grams import gram, normalised, precision
 
 MAX_WEIGHTS = 3300  # Channels times taps. Memory grows with its square, and a fit with its cube.
 CHOOSING = range(HELD_OUT)  # The folds that choices are made on.
+WORTHWHILE = 0.97  # What costs more must bring the error below this share of the last.
 _SHORTEST, _DEFAULT_LOOKAHEAD = 3, 16
 _MAX_PROBES = 400  # Steps of each fold on which a candidate is scored.
 _MAX_WEIGHT_BLOCKS = 1000
@@ -29,6 +30,10 @@ class Choice:
     ridge: float
     weighting: float
     references: Flags
+
+    def filters(self, covariance: Floats) -> Floats:
+        """Every channel's filter, as (taps * channel, target), with all the references usable."""
+        return solve(precision(covariance, self.ridge), self.history, self.references)[0]
 
 
 def default_lookahead(channels: int) -> int:
@@ -129,7 +134,7 @@ class Problem:
     def _spread(self, values: Floats) -> Floats:
         """(2, recording, channel) sums of squares."""
         steps = np.nan_to_num(values.astype(float)).reshape(-1, STEP, values.shape[1])
-        files = np.searchsorted([span.stop for span in self.dataset.spans], np.concatenate(self.probes))
+        files = self.dataset.recordings_of(np.concatenate(self.probes))
         member = files == np.arange(len(self.dataset.spans))[:, None]
         return np.array([member @ np.square(steps).mean(axis=1), member @ steps.var(axis=1)])
 

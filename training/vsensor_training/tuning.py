@@ -8,10 +8,9 @@ import numpy as np
 from vsensor.core.filters import solve
 from vsensor.core.results import Flags, Floats
 from vsensor_training.grams import precision
-from vsensor_training.problem import CHOOSING, MAX_WEIGHTS, Choice, Problem, training_sums
+from vsensor_training.problem import CHOOSING, MAX_WEIGHTS, WORTHWHILE, Choice, Problem, training_sums
 
 _RIDGES = (1e-9, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
-_WORTHWHILE = 0.97  # What costs more must bring the error below this share of the last.
 
 
 def validation_fits(grams: Sequence[Floats], ridge: float) -> Iterator[tuple[int, Floats]]:
@@ -20,21 +19,18 @@ def validation_fits(grams: Sequence[Floats], ridge: float) -> Iterator[tuple[int
 
 def validated(problem: Problem, grams: Sequence[Floats], choice: Choice) -> list[Floats]:
     """Each choosing fold's residuals, from a fit that did not see it."""
-    return [
-        problem.residuals(fold, solve(fit, choice.history, choice.references)[0], choice.history)
-        for fold, fit in validation_fits(grams, choice.ridge)
-    ]
+    return [problem.residuals(fold, choice.filters(training_sums(grams, fold)), choice.history) for fold in CHOOSING]
 
 
 def tune(problem: Problem, references: Flags, weightings: Sequence[float] = (0,), start: int = 0) -> Choice:
     """Lengthen the history from `start` while that pays, with the weighting that does best there."""
     histories = [history for history in problem.histories if history >= min(start, problem.histories[-1])]
     candidates = (_with_best_ridge(problem, Choice(histories[0], 1e-5, power, references)) for power in weightings)
-    loss, best = min(candidates, key=lambda found: found[0] / (_WORTHWHILE if found[1].weighting else 1))
+    loss, best = min(candidates, key=lambda found: found[0] / (WORTHWHILE if found[1].weighting else 1))
     latest, latest_loss = best, loss
     for history in histories[1:]:
         before, (latest_loss, latest) = latest_loss, _with_best_ridge(problem, replace(latest, history=history))
-        if latest_loss < _WORTHWHILE * loss:
+        if latest_loss < WORTHWHILE * loss:
             loss, best = latest_loss, latest
         elif latest_loss > before and (history >= 63 or history * len(references) > MAX_WEIGHTS / 4):
             break
@@ -62,9 +58,7 @@ def without_harmful_references(problem: Problem, choice: Choice) -> Choice:
         fewer = references & (columns != column)
         if others and fewer.sum() >= 2:
             found = errors(fewer)
-            if (found - now)[others].mean() < np.log(_WORTHWHILE) and (found - now)[others].max() < -np.log(
-                _WORTHWHILE
-            ):
+            if (found - now)[others].mean() < np.log(WORTHWHILE) and (found - now)[others].max() < -np.log(WORTHWHILE):
                 references, now = fewer, found
     return replace(choice, references=references)
 

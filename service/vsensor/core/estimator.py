@@ -40,8 +40,9 @@ class Estimator:
         self._offsets = Offsets(settings, settings.follow_steps) if settings.follow_steps else None
         # This layout is stored with each stream: docs/storage.md.
         fields = [("step", "<f8", ()), *((name, "<f8", (channels,)) for name in ("surprise", "count", "ratios"))]
-        if self._experts > 1 or self._offsets:
+        if self._experts > 1:
             fields += [(name, "<f8", (self._experts,)) for name in ("gate", "misfit")]
+        if self._experts > 1 or self._offsets:
             fields += [(name, "<f8", (self._experts, channels)) for name in ("squares", "residuals")]
         if self._offsets:
             fields += Offsets.fields(self._experts, channels)
