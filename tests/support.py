@@ -14,6 +14,8 @@ import pytest
 from scipy.signal import lfilter
 from websockets.sync.client import connect
 
+from vsensor.runtime import bundle
+
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the shared recordings are absent")
@@ -57,6 +59,17 @@ def wander(rows, seed=0):
 def save(path, data, channels=NAMES, fs=100.0, unit="g"):
     np.savez(path, data=data, channels=channels, fs=fs, units=[unit] * len(channels))
     return path
+
+
+def trained(folder, *records, options=(), channels=None):
+    names = channels or [f"ch{n}" for n in range(records[0].shape[1])]
+    paths = [save(folder / f"{number}.npz", record, names) for number, record in enumerate(records)]
+    vsensor("train", *paths, "--out", folder / "model", *options)
+    return bundle.load(folder / "model")[1]
+
+
+def rms(values):
+    return np.sqrt(np.mean(np.square(values)))
 
 
 def read_csv(path):

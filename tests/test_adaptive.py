@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.signal import butter, sosfiltfilt
 
-from support import SHARED, Service, needs_shared, regimes, save, vibration, vsensor, wander
+from support import SHARED, Service, needs_shared, regimes, rms, trained, vibration, vsensor, wander
 from vsensor.api.lanes import Job
 from vsensor.api.service import Service as InProcess
 from vsensor.core import filters
@@ -22,23 +22,12 @@ from vsensor_training.scores import damage
 RECORDINGS = SHARED / "recordings"
 
 
-def trained(folder, *records, options=(), channels=None):
-    names = channels or [f"ch{n}" for n in range(records[0].shape[1])]
-    paths = [save(folder / f"{number}.npz", record, names) for number, record in enumerate(records)]
-    vsensor("train", *paths, "--out", folder / "model", *options)
-    return bundle.load(folder / "model")[1]
-
-
 def errors(engine, truth, failed, start=0):
     """The first failed channel's errors and sigmas, from the row at which they all fail."""
     samples = truth.copy()
     samples[start:, failed] = np.nan
     cells = engine.run_record(samples).cells[start:, failed[0]]
     return cells["estimate"] - truth[start:, failed[0]], cells["sigma"]
-
-
-def rms(values):
-    return np.sqrt(np.mean(np.square(values)))
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from vsensor.settings import SHIPPED_MODELS
     ("name", "damage", "cause"),
     [
         ("card.json", lambda data: data[:200], "card.json is not a JSON object"),
-        ("card.json", lambda data: data.replace(b'"format": 1', b'"format": 9'), "its format is 9"),
+        ("card.json", lambda data: data.replace(b'"format": 2', b'"format": 9'), "its format is 9"),
         ("card.json", lambda data: data.replace(b'"rate_hz"', b'"rate"'), "rate_hz: Field required"),
         ("card.json", lambda data: data.replace(b"m/s2", b"g"), "changed or cut short"),
         ("precisions.npy", lambda data: data[:-8], "changed or cut short"),

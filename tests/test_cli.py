@@ -47,7 +47,7 @@ def test_evaluate_scores_what_fill_serves_and_owns_up_to_training_files(models, 
     report = json.loads(vsensor("evaluate", models / "rig", recording, "--json"))
     vsensor("fill", models / "rig", recording, "--out", tmp_path / "out.csv", "--faulty", "b")
     filled = read_csv(tmp_path / "out.csv")
-    inner = slice(json.loads((models / "rig" / "card.json").read_text())["history"], -2)
+    inner = slice(json.loads((models / "rig" / "card.json").read_text())["filters"]["history"], -2)
     truth = numbers(filled["b.measured"])[inner]
     nrmse = np.sqrt(np.mean((numbers(filled["b"])[inner] - truth) ** 2)) / truth.std()
     assert report["channels"]["b"]["nrmse"] == pytest.approx(nrmse, rel=1e-3)

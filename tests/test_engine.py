@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from harm import HARMS, events, harmed
 from support import regimes, save, vibration, vsensor, wander
 from vsensor.core.engine import Track
 from vsensor.core.results import DISABLED, MEASURED, MISSING, VIRTUAL
@@ -37,23 +38,23 @@ def nrmse(estimate, truth):
 
 
 @pytest.mark.parametrize("model", ["six-dof", "beam", "frame", "gated"])
-@given(
-    cuts=st.sets(st.integers(1, 2599), max_size=12), gaps=st.lists(st.tuples(st.integers(0, 2599), st.integers(0, 3)))
-)
-def test_cutting_and_batching_change_nothing(gated, model, cuts, gaps):
+@given(cuts=st.sets(st.integers(1, 2599), max_size=30), harms=HARMS)
+def test_cutting_and_batching_change_nothing(gated, model, cuts, harms):
     engine, samples = (gated, regimes(2600, 1) + wander(2600, 1)) if model == "gated" else shipped(model)
-    samples, span = samples.copy(), engine.card.history + engine.card.lookahead
-    for row, column in gaps[:4]:
-        samples[row : row + 300, column] = np.nan
-    whole, record = engine.run_record(samples).cells, engine.record_block(samples)
-    edges = [0, *sorted(cuts), len(samples)]
+    samples, span = harmed(samples, harms), engine.card.history + engine.card.lookahead
+    whole, record = engine.run_record(samples), engine.record_block(samples)
+    singles = range(harms[0][2], harms[0][2] + 24)
+    edges = sorted({0, *cuts, *singles, len(samples)})
     pieces = [replace(record, index=a, samples=record.samples[a : b + span]) for a, b in pairwise(edges)]
     tracks = [Track(pieces[1:]), Track(pieces), Track([engine.record_block(samples[::-1])])]
     engine.run(tracks)
     cut = np.concatenate([results.cells for results in tracks[1].results])
-    assert_array_equal(cut[["source", "health"]], whole[["source", "health"]])
+    assert_array_equal(cut[["source", "health"]], whole.cells[["source", "health"]])
+    assert events(engine, *tracks[1].results) == events(engine, whole)
     for field in ("estimate", "sigma"):
-        assert_allclose(cut[field], whole[field], rtol=1e-5, atol=1e-6 * np.nanmax(np.abs(samples)))
+        assert_allclose(
+            cut[field], whole.cells[field], rtol=1e-5, atol=1e-6 * np.nanmax(np.abs(whole.cells["estimate"]))
+        )
 
 
 @pytest.mark.parametrize(("structure", "limit"), [("six-dof", 0.15), ("beam", 0.01), ("frame", 0.25)])

@@ -25,7 +25,7 @@ def recording(tmp_path_factory):
 
 def fit(recording, design, target=0, schedule=None):
     schedule = schedule or Schedule(20, 8, 1e-3)
-    return fit_network(design, assemble([read(recording)], None), target, [1, 2], schedule, 0, lambda _: None)
+    return fit_network(design, assemble([read(recording)], None, {}), target, [1, 2], schedule, 0, lambda _: None)
 
 
 def test_the_served_graph_is_equations_12_to_15_on_the_window_of_equation_20():

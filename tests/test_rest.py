@@ -235,7 +235,7 @@ def test_redis_holds_the_documented_format(service, stream, redis_url):
         prefix = f"vsensor:{{{stream}}}:"
         config = json.loads(store.hget(prefix + "state", "config"))
         raw, cells = (store.get(f"{prefix}{config['id']}:{kind}:1") for kind in ("raw", "cells"))
-        assert (config["format"], store.zrange(prefix + "chunks", 0, -1)) == (1, [b"0", b"1"])
+        assert (config["format"], store.zrange(prefix + "chunks", 0, -1)) == (2, [b"0", b"1"])
         assert (~np.frombuffer(raw, "<u4").reshape(1024, 4)[26]).tolist() == [
             0x7FC00000,
             *samples[1050, 1:].view("<u4"),
@@ -245,8 +245,8 @@ def test_redis_holds_the_documented_format(service, stream, redis_url):
         assert (source, health) == (1, 0)
         assert abs(estimate - DATA[1050, 0]) < 4 * sigma < 2
 
-        store.hset(prefix + "state", "config", json.dumps(config | {"format": 2}))
-        assert service.http.get(f"/v1/streams/{stream}").json()["error"]["code"] == "newer_format"
+        store.hset(prefix + "state", "config", json.dumps(config | {"format": 3}))
+        assert service.http.get(f"/v1/streams/{stream}").json()["error"]["code"] == "other_format"
         store.hset(prefix + "state", "config", json.dumps(config))
 
 

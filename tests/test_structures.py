@@ -9,12 +9,14 @@ from vsensor_training.structures import beam, six_dof
 from vsensor_training.structures.frame import Frame
 
 
-def test_six_dof_is_newmark_stepping_of_equation_16():
+@pytest.mark.parametrize("fourth", [1, 0.5])
+def test_six_dof_is_newmark_stepping_of_equation_16(fourth):
     forces, step = np.random.default_rng(0).normal(size=(300, 6)), 1e-3
-    m, c, k = six_dof.MASS, six_dof.DAMPING, six_dof.STIFFNESS
-    assert_array_equal(k[[0, 5]] / 1e5, [[2, -1, 0, 0, 0, 0], [0, 0, 0, 0, -1, 1]])  # Equation 19.
+    k = 1e5 * (np.diag([2, 2, 2, 2, 2, 1]) - np.eye(6, k=1) - np.eye(6, k=-1))  # Equation 19.
+    k[2:4, 2:4] -= 1e5 * (1 - fourth) * np.array([[1, -1], [-1, 1]])
+    m, c = six_dof.MASS, 2.5e-5 * k
     x, v, a = np.zeros((3, 6))
-    for force, found in zip(forces, six_dof.accelerations(forces), strict=True):
+    for force, found in zip(forces, six_dof.accelerations(forces, [1, 1, 1, fourth, 1, 1]), strict=True):
         x, v = x + step * v + step**2 / 4 * a, v + step / 2 * a
         a = np.linalg.solve(m + step / 2 * c + step**2 / 4 * k, force - c @ v - k @ x)
         x, v = x + step**2 / 4 * a, v + step / 2 * a

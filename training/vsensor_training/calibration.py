@@ -10,6 +10,7 @@ from vsensor.core.filters import convolve, shares, solve
 from vsensor.core.results import Floats
 from vsensor_training.problem import CHOOSING, Choice, Problem, training_sums
 from vsensor_training.scores import BAND_SIGMAS
+from vsensor_training.tolerances import fit_tolerance, healthy_steps
 from vsensor_training.trials import affordable_rows, rows_of, stretches, trial
 from vsensor_training.tuning import validation_fits
 
@@ -44,12 +45,16 @@ def fit_laws(problem: Problem, grams: Sequence[Floats], choice: Choice, follows:
     return laws
 
 
-def widenings(problem: Problem, engine_without: Callable[[int], Engine]) -> list[float]:
-    """The factor on each channel's variance at which the band holds 95% when the engine runs with it failed."""
-    dataset = problem.dataset
+def calibrate(problem: Problem, engine_without: Callable[[int], Engine]) -> list[dict[str, object]]:
+    """Each channel's fields of `Law` that come from running the engine on folds that it was not fitted to.
+
+    `widen` is the factor on its variance at which the band holds 95% while it is failed.
+    """
+    dataset, steps = problem.dataset, []
     ratios: list[list[Floats]] = [[] for _ in dataset.channels]
     for fold in CHOOSING:
         engine = engine_without(fold)
+        steps.append(healthy_steps(problem, engine, fold))
         some = stretches(dataset, fold, affordable_rows(engine, _ROWS_A_FOLD))
         truth = dataset.samples[rows_of(some)]
         for column, found in enumerate(ratios):
@@ -57,4 +62,8 @@ def widenings(problem: Problem, engine_without: Callable[[int], Engine]) -> list
             ratio = np.abs(cells["estimate"] - truth[:, column]) / cells["sigma"]
             found.append(ratio[np.isfinite(ratio)])
     pooled = [np.concatenate(found) for found in ratios]
-    return [max(float(np.quantile(found, 0.95) / BAND_SIGMAS) ** 2, 1e-6) if len(found) else 1 for found in pooled]
+    widenings = [max(float(np.quantile(r, 0.95) / BAND_SIGMAS) ** 2, 1e-6) if len(r) else 1 for r in pooled]
+    return [
+        {"widen": widen, "tolerances": tuple(fit_tolerance(swing, levels) for swing in swings)}
+        for widen, (*swings, levels) in zip(widenings, np.concatenate(steps, axis=1).transpose(2, 0, 1), strict=True)
+    ]

@@ -1,22 +1,22 @@
 """Training recordings on one set of channels, standardised and cut into folds of time."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vsensor.core.card import MAX_CHANNELS, Channel, Scaling, TrainingFile
+from vsensor.core.card import MAX_CHANNELS, Channel, Scaling, Sensor, TrainingFile
 from vsensor.core.results import Flags, Floats, Integers
 from vsensor.core.windows import window_sums
 from vsensor.errors import VsensorError, listed
 from vsensor.recordings import Recording
+from vsensor_training.sensors import describe, without_dead
 
 FOLDS = 5
 HELD_OUT = FOLDS - 1  # This fold takes no part in any choice. It gives the scores and the error band.
 MIN_ROWS = 1000
 _BLOCKS = 20  # Each recording is cut into this many blocks of time, which take the folds in turn.
 _MIN_BLOCK_ROWS = 200
-_DEAD_ROWS = 512  # One value for this long is a dead sensor, or a rest that has nothing to teach.
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Dataset:
     files: list[TrainingFile]
     moving: Flags  # The channels that have a signal at all.
     scaling: Scaling
+    sensors: list[Sensor]
 
     @property
     def names(self) -> list[str]:
@@ -73,7 +74,9 @@ def whole_windows(gaps: Flags, history: int, lookahead: int) -> Flags:
     return whole
 
 
-def assemble(recordings: Sequence[Recording], rate_hz: float | None) -> Dataset:
+def assemble(
+    recordings: Sequence[Recording], rate_hz: float | None, ranges: Mapping[str, tuple[float, float]]
+) -> Dataset:
     """Join recordings that have the same channels, in any order. `rate_hz` is for those that state none."""
     first = recordings[0]
     owner = "--rate" if rate_hz else str(first.path)
@@ -82,6 +85,9 @@ def assemble(recordings: Sequence[Recording], rate_hz: float | None) -> Dataset:
         raise VsensorError(f"{first.path} does not state its sample rate. Give it with --rate HZ.")
     if not 2 <= len(first.channels) <= MAX_CHANNELS:
         raise VsensorError(f"A model takes 2 to {MAX_CHANNELS} channels, and {first.path} has {len(first.channels)}.")
+    if unknown := [name for name in ranges if name not in first.names]:
+        raise VsensorError(f"--range names {listed(unknown)}, but the channels are {listed(first.names, 40)}.")
+    valid = [ranges.get(name) for name in first.names]
     channels, parts, folds, spans = first.channels, [], [], []
     files: list[TrainingFile] = []
     block = row = 0
@@ -98,11 +104,12 @@ def assemble(recordings: Sequence[Recording], rate_hz: float | None) -> Dataset:
         if any(digest == known.sha256 for known in files):
             raise VsensorError(f"{recording.path} repeats another file, so no row could be held out. Give it once.")
         rows = len(recording.data)
-        files.append(TrainingFile(name=recording.path.name, sha256=digest, rows=rows))
-        parts += [
-            _without_dead(recording.arranged(first.names, columns)),
-            np.full((1, len(channels)), np.nan, np.float32),
-        ]
+        given = recording.arranged(first.names, columns)
+        gaps = np.isnan(given).sum(axis=0)
+        parts += [without_dead(given, valid), np.full((1, len(channels)), np.nan, np.float32)]
+        dead = zip(first.names, (np.isnan(given).sum(axis=0) - gaps).tolist(), strict=True)
+        left_out = {name: count for name, count in dead if count}
+        files.append(TrainingFile(name=recording.path.name, sha256=digest, rows=rows, left_out=left_out))
         blocks = int(np.clip(rows // _MIN_BLOCK_ROWS, 1, _BLOCKS))
         folds.append((block + np.arange(rows + 1) * blocks // (rows + 1)) % FOLDS)
         spans.append(slice(row, row + rows))
@@ -110,12 +117,13 @@ def assemble(recordings: Sequence[Recording], rate_hz: float | None) -> Dataset:
         block, row = block + blocks + (blocks % FOLDS == 0), row + rows + 1
     samples = np.concatenate(parts)
     moving = np.fmax.reduce(samples) > np.fmin.reduce(samples)
-    dataset = Dataset(channels, rate_hz, samples, np.concatenate(folds), spans, files, moving, _scaling(samples))
+    scaling = _scaling(samples)
+    dataset = Dataset(channels, rate_hz, samples, np.concatenate(folds), spans, files, moving, scaling, [])
     if (rows := sum(file.rows for file in files)) < MIN_ROWS:
         raise dataset.too_little(f"{rows} rows, where a model needs {MIN_ROWS}")
     if dataset.moving.sum() < 2:
         raise VsensorError("Fewer than two channels have a signal in these recordings, so there is nothing to learn.")
-    return dataset
+    return replace(dataset, sensors=describe(samples, spans, valid, np.array(scaling.std)))
 
 
 def _scaling(samples: Floats) -> Scaling:
@@ -124,10 +132,3 @@ def _scaling(samples: Floats) -> Scaling:
         *((column.mean(), column.std() or 1) if len(column) else (0, 1) for column in columns), strict=True
     )
     return Scaling(mean=list(means), std=list(stds))
-
-
-def _without_dead(samples: Floats) -> Floats:
-    for column in samples.T:
-        runs = np.diff(np.flatnonzero(np.diff(column, prepend=np.nan, append=np.nan)))
-        column[(runs >= _DEAD_ROWS).repeat(runs)] = np.nan
-    return samples

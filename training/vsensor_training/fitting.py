@@ -10,7 +10,7 @@ from vsensor.core.engine import Engine
 from vsensor.core.results import Flags, Floats
 from vsensor.runtime.bundle import Bundle
 from vsensor_training import conditioning
-from vsensor_training.calibration import fit_laws, widenings
+from vsensor_training.calibration import calibrate, fit_laws
 from vsensor_training.dataset import HELD_OUT, Dataset
 from vsensor_training.drift import measure_drift
 from vsensor_training.experts import ExpertFits, Experts, choose_experts
@@ -65,6 +65,7 @@ def fit_filters(
             lookahead=lookahead,
             band_hz=band_hz,
             scaling=scaling,
+            sensors=dataset.sensors,
             filters=filters,
             seed=options.seed,
             training_files=dataset.files,
@@ -74,7 +75,7 @@ def fit_filters(
         """For standardised signals, with no band and no channel declined."""
         count = len(dataset.channels)
         laws, unit = [Law(error=1e-3, power=1, floor=1, gain=1)] * count, Scaling(mean=[0] * count, std=[1] * count)
-        return Engine(assemble(choice, experts, laws, unit), precisions, [])
+        return Engine(assemble(choice, experts, laws, unit), precisions, [], watching=False)
 
     problem = posed(False, min(longest or _LINEAR_HISTORY, _LINEAR_HISTORY))
     choice, experts = tune(problem, references), Experts()
@@ -94,13 +95,13 @@ def fit_filters(
 
     stage("error band")
     laws = fit_laws(problem, fits.everything, choice, follows=options.kind == "adaptive")
+    drift = measure_drift(problem, signals, choice)
+    laws = [Law.model_validate(dict(law) | fields) for law, fields in zip(laws, drift.laws, strict=True)]
     if options.kind == "adaptive":
-        drift = measure_drift(problem, signals, choice)
-        laws = [Law.model_validate(dict(law) | fields) for law, fields in zip(laws, drift.laws, strict=True)]
         following = {"follow_steps": drift.follow_steps, "drifts": drift.drifts}
     card = assemble(choice, experts, laws, dataset.scaling, **following)
-    factors = widenings(problem, lambda fold: Engine(card, fits.precisions(fold, experts.pooling), []))
-    laws = [law.model_copy(update={"widen": factor}) for law, factor in zip(laws, factors, strict=True)]
+    limits = calibrate(problem, lambda fold: Engine(card, fits.precisions(fold, experts.pooling), [], watching=False))
+    laws = [law.model_copy(update=fields) for law, fields in zip(laws, limits, strict=True)]
     card = assemble(choice, experts, laws, dataset.scaling, **following)
     served, blind = (Bundle(card, fits.precisions(fold, experts.pooling), baselines[fold]) for fold in baselines)
     return Fitted(served, blind, problem, choice)

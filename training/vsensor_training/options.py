@@ -1,6 +1,6 @@
 """What can be asked of training."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from vsensor.core.card import Kind
@@ -42,6 +42,7 @@ class Options:
     rate_hz: float | None = None
     lookahead: int | None = None
     band_hz: tuple[float, float] | None = None
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     seed: int = 0
     schedule: Schedule | None = None
     shape: ResponseShape = field(default_factory=ResponseShape)

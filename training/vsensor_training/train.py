@@ -9,6 +9,7 @@ import numpy as np
 from rich.progress import Progress
 
 from vsensor.core.card import Filters, Network
+from vsensor.core.engine import watched_history
 from vsensor.errors import VsensorError, listed
 from vsensor.recordings import Recording
 from vsensor.runtime.bundle import Bundle
@@ -28,7 +29,7 @@ _SCORED_ROWS = 30_000
 
 def train(recordings: Sequence[Recording], options: Options, progress: Progress) -> tuple[Bundle, dict[str, Outcome]]:
     """The bundle, and how each channel fared on the held-out rows."""
-    dataset = assemble(recordings, options.rate_hz)
+    dataset = assemble(recordings, options.rate_hz, options.ranges)
     named_targets = dataset.columns(options.targets, "--target")
     references = dataset.columns(options.references, "--references")
     lookahead = options.lookahead
@@ -70,7 +71,8 @@ def train(recordings: Sequence[Recording], options: Options, progress: Progress)
 
     stage("held-out scores")
     parts: list[Filters | Network] = [fitted.served.card.filters, *networks]
-    reach = {"history": max(part.history for part in parts), "lookahead": max(part.lookahead for part in parts)}
+    history = max(watched_history(fitted.served.card.filters), *(part.history for part in parts))
+    reach = {"history": history, "lookahead": max(part.lookahead for part in parts)}
     card = fitted.served.card.model_copy(update={"networks": networks, **reach})
     blind = replace(fitted.blind, card=card, graphs=graphs)
     engine = blind.engine()

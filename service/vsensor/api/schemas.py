@@ -8,6 +8,7 @@ from vsensor.core.card import Card
 from vsensor.core.results import Mode
 
 Source = Literal["measured", "virtual", "missing"]
+Health = Literal["ok", "suspect", "missing", "stuck", "clipped", "out_of_range", "disabled"]
 
 
 class StreamBody(BaseModel):
@@ -49,6 +50,7 @@ class StreamInfo(BaseModel):
     start: float | None = Field(description="The time of row 0, in epoch milliseconds.")
     stored: int = Field(description="One past the last row of the leading channel.")
     final: int = Field(description="The rows before this one are served.")
+    alerts: list[Literal["model_mismatch", "strong_motion"]] = Field(description="Those that hold at the last row.")
     channels: list[StreamChannel]
 
 
@@ -71,7 +73,7 @@ class LatestRow(BaseModel):
     unit: str
     sigma: float | None = Field(description="The error of a virtual value; otherwise null.")
     source: Source
-    health: str
+    health: Health
 
 
 class SeriesRow(BaseModel):
@@ -81,7 +83,7 @@ class SeriesRow(BaseModel):
     estimate: float | None
     sigma: float | None = Field(description="The error of `estimate`.")
     source: Source
-    health: str
+    health: Health
     model: str = Field(description="The model's version.")
     min: float | None = Field(None, description="Only in buckets.")
     max: float | None = Field(None, description="Only in buckets.")
@@ -91,7 +93,7 @@ class Event(BaseModel):
     id: int
     time: float
     index: int = Field(description="The first row that the change applies to.")
-    type: Literal["health", "mode", "model"]
+    type: Literal["health", "mode", "model", "model_mismatch", "strong_motion"]
     channel: str | None
     old: str = Field(alias="from")
     to: str

@@ -6,7 +6,8 @@ import numpy as np
 
 from vsensor.cli import terminal
 from vsensor.cli.matching import matched
-from vsensor.errors import VsensorError
+from vsensor.core.results import OK, SUSPECT
+from vsensor.errors import VsensorError, listed
 from vsensor.files import staged
 from vsensor.recordings import read
 from vsensor.runtime.bundle import load
@@ -21,7 +22,14 @@ def run(arguments: Namespace) -> None:
     card, parts, seen = bundle.card, [], []
     for path in arguments.files:
         recording = read(path)
-        parts.append(recording.arranged(card.names, matched(recording, card.channels, card.rate_hz, "the model")))
+        samples = recording.arranged(card.names, matched(recording, card.channels, card.rate_hz, "the model"))
+        health = engine.run_record(samples).cells["health"]
+        dead = (health != OK) & (health != SUSPECT) & ~np.isnan(samples)
+        for faulty, verdict in ((dead, "dead, and not scored"), (health == SUSPECT, "suspect, yet scored as true")):
+            if faulty.any():
+                names = listed(np.array(card.names)[faulty.any(axis=0)].tolist())
+                terminal.notice(f"{path} has {faulty.sum()} samples of {names} that are {verdict}.")
+        parts.append(np.where(dead, np.nan, samples))
         if recording.sha256() in {file.sha256 for file in card.training_files}:
             seen.append(path.name)
     whole_files = [

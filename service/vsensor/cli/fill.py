@@ -5,7 +5,8 @@ import numpy as np
 
 from vsensor.cli import terminal
 from vsensor.cli.matching import matched
-from vsensor.core.results import MEASURED, MISSING, OK, VIRTUAL, Results
+from vsensor.cli.summary import summary
+from vsensor.core.results import MEASURED, OK, Results
 from vsensor.errors import VsensorError, listed
 from vsensor.recordings import read
 from vsensor.recordings.filled import PIECE_ROWS, as_cells, write_filled
@@ -43,9 +44,12 @@ def run(arguments: Namespace) -> None:
             stamps = recording.stamps[at : at + PIECE_ROWS] if recording.stamps else as_cells(some / card.rate_hz)
             yield stamps, Results(at, measured[some], np.hstack([results.cells[some], copied]))
 
+    def time_of(row: int) -> str:
+        if recording.stamps:
+            return recording.stamps[min(int(np.searchsorted(rows, row)), len(rows) - 1)]
+        return f"{row / card.rate_hz:.10g} s"
+
     with terminal.progress() as progress:
         write_filled(out, all_names, card.version, pieces())
-    for name, sources in zip(names, results.cells["source"][rows].T, strict=True):
-        if (sources != MEASURED).any():
-            print(f"{name}: {(sources == VIRTUAL).sum()} rows virtual, {(sources == MISSING).sum()} missing")
+    print(*summary(card, results, rows, time_of), sep="\n")
     print(f"Wrote {len(rows)} rows to {out}.", *terminal.band_note(card))

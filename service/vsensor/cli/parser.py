@@ -39,6 +39,7 @@ _whole = _number(int, "a whole number from 0", lambda value: value >= 0)
 _seed = _number(int, "a whole number from 0 to 4294967295", lambda value: 0 <= value < 2**32)
 _port = _number(int, "a port from 0 to 65535", lambda value: 0 <= value < 2**16)
 _positive = _number(float, "a number above 0", lambda value: value > 0)
+_finite = _number(float, "a number", math.isfinite)
 _speed = _number(float, "a number from 0", lambda value: value >= 0)
 
 
@@ -47,6 +48,14 @@ def _band(text: str) -> tuple[float, float]:
     if not colon:
         raise argparse.ArgumentTypeError(f"{text!r} is not LO:HI in Hz")
     return _positive(low), _positive(high)
+
+
+def _range(text: str) -> tuple[str, tuple[float, float]]:
+    name, _, bounds = text.rpartition("=")
+    low, colon, high = bounds.partition(":")
+    if not (name and colon and _finite(low) < _finite(high)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not CH=LO:HI with LO below HI")
+    return name, (_finite(low), _finite(high))
 
 
 def _names(text: str) -> list[str]:
@@ -137,6 +146,14 @@ def _training(parser: _Parser) -> None:
     add("--rate", type=_positive, metavar="HZ", help="the sample rate, for files that state none")
     add("--lookahead", type=_whole, metavar="N", help="later rows to wait for (default: 16; response-cnn 0)")
     add("--band", type=_band, metavar="LO:HI", help="estimate only these Hz; cwt-cnn: the wavelets' range (1:10)")
+    add(
+        "--range",
+        type=_range,
+        action="append",
+        default=[],
+        metavar="CH=LO:HI",
+        help="what a channel can measure; a sample outside it is replaced",
+    )
     add("--seed", type=_seed, default=0)
 
     add = parser.add_argument_group("both networks (defaults: response-cnn, cwt-cnn)").add_argument

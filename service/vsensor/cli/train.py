@@ -22,6 +22,9 @@ def run(arguments: Namespace) -> None:
         bundle, outcomes = train(recordings, options, progress)
     card = bundle.save(arguments.out, lambda card: render(card, outcomes, _BASIS))
 
+    for file in card.training_files:
+        if counts := ", ".join(f"{count} of {name}" for name, count in file.left_out.items()):
+            print(f"{file.name}: left out as markers, out of range or dead: {counts}.")
     for network in card.networks:
         chosen = "" if options.references else " (chosen from the data)"
         band = f", wavelets {network.wavelet.low_hz:g} to {network.wavelet.high_hz:g} Hz" if network.wavelet else ""
@@ -58,6 +61,7 @@ def _options(arguments: Namespace) -> Options:
         rate_hz=arguments.rate,
         lookahead=arguments.lookahead,
         band_hz=given(["band"], kind != "response-cnn").get("band"),
+        ranges=dict(arguments.range),
         seed=arguments.seed,
         schedule=replace(SCHEDULES[kind], **schedule) if schedule else None,
         shape=ResponseShape(**given([field.name for field in fields(ResponseShape)], kind == "response-cnn")),

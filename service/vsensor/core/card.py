@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-FORMAT = 1
+FORMAT = 2
 MAX_CHANNELS = 256
 MAX_NRMSE = 0.9  # Past this held-out error, the references do not determine a channel.
 
@@ -36,6 +36,32 @@ class Drift(Part):
     unknown: float = 0  # What adds to that if it never was followed.
 
 
+class Sensor(Part):
+    """What one channel's own signal was like in training, in its unit."""
+
+    valid: tuple[float, float] | None  # The declared range.
+    low: float
+    median: float
+    high: float
+    quantum: Positive  # The converter's step.
+    stride: float  # The largest change from one row to the next.
+    sweep: float  # The largest range within 64 rows.
+    longest_hold: Rows
+    repeats: Rows  # How long a value usually stays after a steep change: 1, unless the channel is sampled more slowly.
+    # For a hold of 16 and of 64 rows, the standardised motion at which it cannot be honest. Null if there is none.
+    wakes: tuple[float | None, float | None]
+
+
+class Tolerance(Part):
+    """What a healthy channel's squared error stays below, over 64 rows: floor + gain * level + bend * level^2."""
+
+    floor: Positive = 1
+    gain: float = 0
+    bend: float = 0
+    lowest: float = 0  # The levels of motion in training.
+    highest: Positive = 1
+
+
 class Law(Part):
     """How one channel's error behaves, from cross-validation. Variances are of standardised signals."""
 
@@ -44,6 +70,7 @@ class Law(Part):
     floor: Positive  # variance = widen * (gain * error * (floor + level of motion) * surprise + the offset's)
     gain: Positive
     widen: Positive = 1
+    tolerances: tuple[Tolerance, Tolerance, Tolerance] = (Tolerance(),) * 3  # Of its swing, its gain and its mean.
     drift: Drift = Drift()  # With every reference usable.
     drift_alone: Drift = Drift()  # With none of those that share it.
     shares_drift: bool = True  # Whether it moves with its neighbours' slow changes.
@@ -119,6 +146,7 @@ class TrainingFile(Part):
     name: str
     sha256: str
     rows: int
+    left_out: dict[str, int]  # By channel, the samples that were no measurements.
 
 
 class Card(Part):
@@ -131,6 +159,7 @@ class Card(Part):
     lookahead: Rows
     band_hz: tuple[float, float] | None = None
     scaling: Scaling
+    sensors: list[Sensor]
     filters: Filters
     networks: list[Network] = []
     seed: int
@@ -143,9 +172,9 @@ class Card(Part):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        per_channel = (self.scaling.mean, self.scaling.std, self.filters.laws)
+        per_channel = (self.scaling.mean, self.scaling.std, self.sensors, self.filters.laws)
         if any(len(values) != len(set(self.names)) for values in per_channel):
-            raise ValueError("the scaling and the laws need one entry for each channel")
+            raise ValueError("the scaling, the sensors and the laws need one entry for each channel")
         parts: list[Filters | Network] = [self.filters, *self.networks]
         if any(part.history > self.history or part.lookahead > self.lookahead for part in parts):
             raise ValueError("a part reads rows outside the model's history and look-ahead")

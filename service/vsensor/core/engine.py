@@ -8,10 +8,15 @@ import numpy as np
 
 from vsensor.core.card import Card, Filters, Network
 from vsensor.core.estimator import Estimates, Estimator
+from vsensor.core.health.labels import label, on_rails
+from vsensor.core.health.scan import CONTEXT, GAP, UNSOUND, UNUSABLE
+from vsensor.core.health.step import SUSPECTS, Verdicts
+from vsensor.core.health.suspicion import Suspicion
+from vsensor.core.health.vitals import Vitals
 from vsensor.core.networks import Graph, predict
-from vsensor.core.offsets import STEP
-from vsensor.core.results import CELL, DISABLED, MEASURED, MISSING, OK, VIRTUAL, Flags, Floats, Integers, Mode, Results
-from vsensor.core.windows import padded, window_sums
+from vsensor.core.offsets import STEP, Memory, record
+from vsensor.core.results import ALERTS, CELL, Flags, Floats, Integers, Mode, Outcome
+from vsensor.core.windows import Extent, padded, window_sums
 
 _PIECE_ROWS = 2048
 _STACK_ROWS = 8192  # Bounds the memory of one pass, however much is asked for at once.
@@ -46,18 +51,24 @@ class Track:
 
     blocks: Sequence[Block]
     memory: bytes = b""
-    results: list[Results] = field(default_factory=list)
+    results: list[Outcome] = field(default_factory=list)
     unsolved: bool = False  # The run did not wait for a filter that this track needs, so the rest is void.
 
 
-_Piece = tuple[Track, Block, Results, int]  # A block short enough for one pass, and where its results go.
-_PENDING = np.empty((0, 0), CELL)
+_Piece = tuple[Track, Block, Outcome, int]  # A block short enough for one pass, and where its results go.
+_PENDING = np.empty((0, 0), CELL), np.empty((0, 0), np.uint8), np.empty((0, 0), bool)
+
+
+def watched_history(filters: Filters) -> int:
+    """The history that finding faults needs: a whole step with its windows, and each test's context."""
+    return max(filters.history + STEP, CONTEXT)
 
 
 class Engine:
     """How rows are cut into blocks, or batched with other streams, changes no result."""
 
-    def __init__(self, card: Card, precisions: Floats, graphs: Sequence[Graph]) -> None:
+    def __init__(self, card: Card, precisions: Floats, graphs: Sequence[Graph], watching: bool = True) -> None:
+        """Training tries its candidates without `watching` for faults, since their thresholds come last."""
         self.card = card
         names = card.names
         self.estimator = Estimator(card.filters, np.isin(names, card.filters.references), precisions)
@@ -68,13 +79,23 @@ class Engine:
             for network, graph in zip(card.networks, graphs, strict=True)
             if network.is_served
         ]
+        self._watch, parts = None, {"estimator": self.estimator.fresh}
+        if watching:
+            if card.history < watched_history(card.filters):
+                raise ValueError("the history is too short to find faults with")
+            vitals = Vitals(card.sensors, self._std, card.history, card.lookahead)
+            self._watch = vitals, Suspicion(card, self.estimator.bank)
+            parts |= {"vitals": vitals.fresh, "suspicion": self._watch[1].fresh}
+        self._fresh = record(
+            **parts, adrift=np.zeros(len(names), bool)
+        )  # This layout is stored with each stream: docs/storage.md.
 
     def record_block(self, samples: Floats, disabled: Collection[int] = ()) -> Block:
         """A whole (time, channel) record, padded at both ends."""
         extended = padded(samples.astype(np.float32, copy=False), self.card.history, self.card.lookahead)
         return Block(0, extended, [Override(column, "virtual") for column in disabled], end=len(samples))
 
-    def run_record(self, samples: Floats, disabled: Collection[int] = ()) -> Results:
+    def run_record(self, samples: Floats, disabled: Collection[int] = ()) -> Outcome:
         self.run([track := Track([self.record_block(samples, disabled)])])
         return track.results[0]
 
@@ -98,12 +119,14 @@ class Engine:
         pieces: deque[_Piece] = deque()
         for block in track.blocks:
             rows = len(block.samples) - self._span
-            results = Results(block.index, block.samples[self.card.history : self.card.history + rows], _PENDING)
+            measured = block.samples[self.card.history : self.card.history + rows]
+            results = Outcome(block.index, measured, *_PENDING, {})
             track.results.append(results)
             if rows <= _PIECE_ROWS:
                 pieces.append((track, block, results, 0))
                 continue
-            results.cells = np.empty(results.measured.shape, CELL)
+            results.cells, results.marks = np.empty(measured.shape, CELL), np.empty(measured.shape, np.uint8)
+            results.flags = np.empty((rows, measured.shape[1] + len(ALERTS)), bool)
             for at in range(0, rows, _PIECE_ROWS):
                 piece = replace(block, index=block.index + at, samples=block.samples[at:][: _PIECE_ROWS + self._span])
                 pieces.append((track, piece, results, at))
@@ -116,68 +139,80 @@ class Engine:
         samples = np.full((len(blocks), rows + self._span, len(self._mean)), np.nan, np.float32)
         for number, block in enumerate(blocks):
             samples[number, : len(block.samples)] = block.samples
-        bad = np.isnan(samples)
-        present = ~bad[:, history : history + rows]
+        extent = Extent(*np.array([(b.index - history, len(b.samples), b.first, b.end) for b in blocks]).T)
+        memory = np.frombuffer(bytearray().join([t.memory or self._fresh.tobytes() for t in tracks]), self._fresh.dtype)
         overrides = [(number, override) for number, block in enumerate(blocks) for override in block.overrides]
+        disabled, trusted = np.zeros((2, len(blocks), len(self._mean)), bool)
         for number, override in overrides:
-            distrusted = None if override.mode == "virtual" else override.trusted_from - blocks[number].index + history
+            if override.mode != "auto":
+                (disabled if override.mode == "virtual" else trusted)[number, override.column] = True
+
+        if self._watch:
+            marks = self._watch[0](samples, extent, trusted, memory["vitals"])
+        else:
+            marks = np.isnan(samples) * np.uint8(GAP | UNUSABLE)
+        bad = marks >= UNUSABLE
+        for number, override in overrides:
+            distrusted = None if override.mode == "virtual" else override.trusted_from - extent.start[number]
             if distrusted is None or (override.trusted_from and distrusted > 0):
                 bad[number, :distrusted, override.column] = True
-
         signals = (samples - self._mean) / self._std
+        signals[marks & UNSOUND > 0] = 0
+        if self._watch:
+            verdicts = self._watch[1](signals, bad, marks, extent, trusted, memory["suspicion"], wait)
+        else:
+            verdicts = Verdicts(np.zeros((len(blocks), rows, len(self._mean) + len(ALERTS)), bool))
         signals[bad] = 0
-        estimates = self._estimate(signals, bad, tracks, blocks, wait)
+
+        estimates = self._estimate(signals, bad, extent, verdicts, memory["estimator"], wait)
         values = (estimates.value * self._std + self._mean).astype(np.float32)
         sigmas = (np.sqrt(estimates.variance) * self._std).astype(np.float32)
-        known = estimates.known & np.isfinite(values) & np.isfinite(sigmas)
-        values[~known] = sigmas[~known] = np.nan
+        unknown = ~(estimates.known & np.isfinite(values) & np.isfinite(sigmas))
+        values[unknown] = sigmas[unknown] = np.nan
+        samples, marks = samples[:, history : history + rows], marks[:, history : history + rows]
+        on_rails(marks, samples, values, sigmas, extent.length - self._span, memory["adrift"])
+        cells = label(marks, verdicts.flags[..., SUSPECTS], disabled, trusted, values, sigmas)
 
-        cells = np.empty(values.shape, CELL)
-        cells["estimate"], cells["sigma"] = values, sigmas
-        fallback = np.where(known, np.uint8(VIRTUAL), np.uint8(MISSING))
-        cells["source"] = np.where(present, np.uint8(MEASURED), fallback)
-        cells["health"] = np.where(present, np.uint8(OK), np.uint8(MISSING))
-        for number, override in overrides:
-            at = np.s_[number, :, override.column]
-            if override.mode == "virtual":
-                cells["source"][at], cells["health"][at] = fallback[at], DISABLED
-            elif override.mode == "measured":
-                cells["source"][at] = np.where(present[at], MEASURED, MISSING)
-        for (_, block, results, start), found in zip(pieces, cells, strict=True):
+        packed = memory.tobytes()
+        for number, (track, block, results, start) in enumerate(pieces):
+            track.memory = packed[number * memory.itemsize : (number + 1) * memory.itemsize]
             count = len(block.samples) - self._span
+            found = cells[number, :count], marks[number, :count], verdicts.flags[number, :count]
             if count == len(results.measured):
-                results.cells = found[:count]
+                results.cells, results.marks, results.flags = found
             else:  # As bytes, since fields are copied slowly.
-                results.cells[start : start + count].view(np.uint8)[:] = found[:count].view(np.uint8)
+                for whole, part in zip((results.cells, results.marks, results.flags), found, strict=True):
+                    whole[start : start + count].view(np.uint8)[:] = part.view(np.uint8)
+        for (number, row, column), reason in verdicts.reasons.items():
+            pieces[number][2].reasons[blocks[number].index + row, column] = reason
+        for number in (*estimates.unsolved, *verdicts.unsolved):
+            tracks[number].unsolved = True
 
     def _estimate(
-        self, signals: Floats, bad: Flags, tracks: Sequence[Track], blocks: Sequence[Block], wait: bool
+        self, signals: Floats, bad: Flags, extent: Extent, verdicts: Verdicts, memory: Memory, wait: bool
     ) -> Estimates:
         filters, length = self.card.filters, signals.shape[1]
-        indexes, firsts, ends, lengths = np.array([(b.index, b.first, b.end, len(b.samples)) for b in blocks]).T[
-            ..., None
-        ]
-        numbers = indexes + np.arange(length - self._span)
-        steps = np.where(numbers < indexes + lengths - self._span, numbers // STEP, -1)
-        outside = (numbers < firsts + filters.history) | (numbers >= ends - filters.lookahead)
-        memory, rows = self.estimator.unpack([track.memory for track in tracks]), self._rows_of(filters, length)
+        indexes, places = extent.start + self.card.history, np.arange(length - self._span)
+        numbers = indexes[:, None] + places
+        steps = np.where(places < extent.length[:, None] - self._span, numbers // STEP, -1)
+        first, end = extent.first[:, None] + filters.history, extent.end[:, None] - filters.lookahead
+        outside, rows = (numbers < first) | (numbers >= end), self._rows_of(filters, length)
         estimates = self.estimator(
-            signals[:, rows], bad[:, rows], steps, outside if outside.any() else None, memory, wait
+            signals[:, rows], bad[:, rows], steps, outside if outside.any() else None, verdicts, memory, wait
         )
-        packed = memory.tobytes()
-        for number, track in enumerate(tracks):
-            track.memory = packed[number * memory.itemsize : (number + 1) * memory.itemsize]
-        for number in estimates.unsolved:
-            tracks[number].unsolved = True
-        self._apply_networks(signals, bad, indexes[:, 0], estimates)
+        self._apply_networks(signals, bad, verdicts.flags[..., SUSPECTS], indexes, estimates)
         return estimates
 
-    def _apply_networks(self, signals: Floats, bad: Flags, indexes: Integers, estimates: Estimates) -> None:
+    def _apply_networks(
+        self, signals: Floats, bad: Flags, suspect: Flags, indexes: Integers, estimates: Estimates
+    ) -> None:
         """Put each network's estimate in place of the filter's, wherever all its references are good."""
         for network, graph, target, references in self._networks:
             rows = self._rows_of(network, signals.shape[1])
             broken = np.logical_or.reduce([bad[:, rows, column] for column in references])
             fed = ~window_sums(broken.T, network.history + 1 + network.lookahead).T
+            if suspect.any():
+                fed &= ~suspect[:, :, references].any(axis=2)
             if fed.any():
                 predicted = predict(network, graph, self.card.rate_hz, signals[:, rows, references], indexes)
                 # The truth lies about the linear estimate, so the network's distance from that is error too.

@@ -5,22 +5,24 @@ next step. So how rows are cut into blocks changes nothing, and a step in which 
 docs/adaptive.md explains the method.
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vsensor.core.card import Filters
-from vsensor.core.filters import Filter, FilterBank, convolve
-from vsensor.core.offsets import STEP, Memory, Offsets
+from vsensor.core.filters import Filter, FilterBank, alike, convolve
+from vsensor.core.health.step import MISMATCH, SUSPECTS, Baseline, Verdicts
+from vsensor.core.offsets import STEP, Memory, Offsets, record
 from vsensor.core.results import Flags, Floats, Integers
 from vsensor.core.windows import window_sums
 
 _GATE_RATE = 0.5  # The weight of the newest step.
 _SURPRISE_RATE = 0.4
 _SURPRISE_RANGE = (0.25, 1e6)  # Quiet neighbours prove less than noisy ones, so the band narrows only so far.
+# The healthy channels show little of what a changed structure or load does at a failed one. So under a mismatch, sigma
+# is multiplied, and a share of the motion's RMS is added.
+_MISMATCH_WIDTH, _MISMATCH_ERROR = 2, 0.25
 
 
 class Estimates(NamedTuple):
@@ -38,25 +40,26 @@ class Estimator:
         self._experts, channels = precisions.shape[:2]
         self._floor, self._gain, self._widen = np.array([(law.floor, law.gain, law.widen) for law in settings.laws]).T
         self._offsets = Offsets(settings, settings.follow_steps) if settings.follow_steps else None
-        # This layout is stored with each stream: docs/storage.md.
-        fields = [("step", "<f8", ()), *((name, "<f8", (channels,)) for name in ("surprise", "count", "ratios"))]
-        if self._experts > 1:
-            fields += [(name, "<f8", (self._experts,)) for name in ("gate", "misfit")]
+        fields: dict[str, Any] = {"step": -1.0, "surprise": np.ones(channels)} | dict.fromkeys(
+            ("count", "ratios"), np.zeros(channels)
+        )
+        if self._experts > 1:  # The gate starts at the first expert, which was fitted to everything.
+            fields |= {"gate": np.eye(self._experts)[0], "misfit": np.zeros(self._experts)}
         if self._experts > 1 or self._offsets:
-            fields += [(name, "<f8", (self._experts, channels)) for name in ("squares", "residuals")]
+            fields |= dict.fromkeys(("squares", "residuals"), np.zeros((self._experts, channels)))
         if self._offsets:
-            fields += Offsets.fields(self._experts, channels)
-        self._fresh = np.zeros((), fields)
-        self._fresh["step"], self._fresh["surprise"] = -1, 1
-        if self._experts > 1:
-            self._fresh["gate"][0] = 1  # The first expert was fitted to everything.
-
-    def unpack(self, memories: Sequence[bytes]) -> Memory:
-        """One record for each stream. A new stream's memory is empty."""
-        return np.frombuffer(bytearray().join([m or self._fresh.tobytes() for m in memories]), self._fresh.dtype)
+            fields |= Offsets.fields(self._experts, channels)
+        self.fresh = record(**fields)
 
     def __call__(
-        self, signals: Floats, bad: Flags, steps: Integers, padded: Flags | None, memory: Memory, wait: bool
+        self,
+        signals: Floats,
+        bad: Flags,
+        steps: Integers,
+        padded: Flags | None,
+        verdicts: Verdicts,
+        memory: Memory,
+        wait: bool,
     ) -> Estimates:
         """Run blocks, and advance their `memory` in place.
 
@@ -67,6 +70,8 @@ class Estimator:
         taps, channels = self._settings.history + 1 + self._settings.lookahead, signals.shape[2]
         blocks, rows = steps.shape
         good = ~window_sums(bad, taps).reshape(-1, channels)
+        flags = verdicts.flags.reshape(blocks * rows, -1)
+        good &= ~flags[:, SUSPECTS]
         flat = np.ascontiguousarray(signals).reshape(-1, channels)
         starts = (np.arange(blocks)[:, None] * signals.shape[1] + np.arange(rows)).ravel()
 
@@ -74,7 +79,7 @@ class Estimator:
         filters: list[Filter] = []
         unsolved: list[int] = []
         which, outputs = np.empty(len(good), int), np.empty((len(good), self._experts * channels))
-        for usable, some in _alike(good & self.bank.references).items():
+        for usable, some in alike(good & self.bank.references).items():
             if (found := self.bank.get(usable, wait)) is None:
                 unsolved += np.unique(owner[some]).tolist()
             which[some] = len(filters)
@@ -92,21 +97,32 @@ class Estimator:
             taken = (turns == turn) & (steps >= 0)
             at = slice(None) if taken.all() else np.flatnonzero(taken)
             part = _Rows(owner[at], which[at], filters, outputs[at], own[at], good[at], power[at], mean[at])
-            value[at], variance[at], level = self._step(part, steps.ravel()[at], memory)
+            baselines = {block: to for (block, row), to in verdicts.baselines.items() if turns[block, row] == turn}
+            value[at], variance[at], level = self._step(part, steps.ravel()[at], baselines, memory)
+            if (mismatch := flags[at, MISMATCH, None]).any():
+                variance[at] += mismatch * (variance[at] * (_MISMATCH_WIDTH**2 - 1) + _MISMATCH_ERROR**2 * level)
             if padded is not None:  # Repeated rows are not what happened: they are noise as strong as the motion.
                 variance[at] += level * (1 + part.of("noise_gains")) * padded.reshape(-1, 1)[at]
         known = np.array([found.determined for found in filters])[which]
         shape = (blocks, rows, channels)
         return Estimates(value.reshape(shape), variance.reshape(shape), known.reshape(shape), unsolved)
 
-    def _step(self, part: "_Rows", steps: Integers, memory: Memory) -> tuple[Floats, Floats, Floats]:
-        """Rows that, for each block, lie in one step of the grid. Returns their value, variance and level."""
+    def _step(
+        self, part: "_Rows", steps: Integers, baselines: dict[int, Baseline], memory: Memory
+    ) -> tuple[Floats, Floats, Floats]:
+        """Rows that, for each block, lie in one step of the grid. Returns their value, variance and level.
+
+        The blocks that have `baselines` go back to them: what they followed was a sensor's bias.
+        """
         block, offsets = part.block, self._offsets
         firsts = np.flatnonzero(np.concatenate([[True], block[1:] != block[:-1]]))
         present = block[firsts]
         due = firsts[memory["step"][present] != steps[firsts]]
         if len(due):
             memory[block[due]] = self._learn(memory[block[due]], steps[due], part, due)
+        if offsets:
+            for number, baseline in baselines.items():
+                offsets.restart(memory[number], *baseline)
 
         outputs, power = part.outputs, part.power
         if offsets:
@@ -193,14 +209,3 @@ class _Rows(NamedTuple):
             for number in np.unique(which[which != which[0]]):
                 product[which == number] = vectors[which == number] @ getattr(self.filters[number], matrix)
         return product
-
-
-def _alike(usable: Flags) -> dict[bytes, Integers | slice]:
-    """The rows of (time, channel) that share each set of usable channels."""
-    if usable.tobytes() == usable[0].tobytes() * len(usable):
-        return {usable[0].tobytes(): slice(None)}
-    starts = [0, *(np.flatnonzero((usable[1:] != usable[:-1]).any(axis=1)) + 1).tolist()]
-    runs = defaultdict(list)
-    for start, stop in zip(starts, [*starts[1:], len(usable)], strict=True):
-        runs[usable[start].tobytes()].append(np.arange(start, stop))
-    return {key: np.concatenate(rows) for key, rows in runs.items()}

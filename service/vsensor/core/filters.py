@@ -5,6 +5,7 @@ is a precision matrix: the inverse of the windows' covariance plus the ridge, as
 """
 
 import threading
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -64,6 +65,17 @@ def convolve(signals: Floats, starts: Integers, weights: Floats) -> Floats:
     return output
 
 
+def alike(usable: Flags) -> dict[bytes, Integers | slice]:
+    """The rows of (time, channel) that share each set of usable channels."""
+    if usable.tobytes() == usable[0].tobytes() * len(usable):
+        return {usable[0].tobytes(): slice(None)}
+    starts = [0, *(np.flatnonzero((usable[1:] != usable[:-1]).any(axis=1)) + 1).tolist()]
+    runs = defaultdict(list)
+    for start, stop in zip(starts, [*starts[1:], len(usable)], strict=True):
+        runs[usable[start].tobytes()].append(np.arange(start, stop))
+    return {key: np.concatenate(rows) for key, rows in runs.items()}
+
+
 class Filter(NamedTuple):
     """All experts' filters for one set of usable channels."""
 
@@ -97,7 +109,7 @@ class FilterBank:
         self.blind = Filter(nothing, nothing[:channels], square, ones[0], ones[0], ones, np.zeros(channels, bool))
         self._solved: dict[bytes, Filter] = {}
         self._most, self._lock = max(_CACHE_BYTES // (nothing.nbytes + 4096), 8), threading.Lock()
-        self.get(references.tobytes(), wait=True)
+        self.whole = self._solved[references.tobytes()] = self._solve(references)
 
     def get(self, usable: bytes, wait: bool) -> Filter | None:
         """The filter for a mask of usable channels. Without `wait`, None if it would have to be solved."""

@@ -3,20 +3,44 @@
 An estimate is offset + filter(references - centres). Arrays are (block, channel), or (block, expert, channel).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from vsensor.core.card import Drift, Filters
+from vsensor.core.card import Drift, Filters, Law
 from vsensor.core.results import Flags, Floats, Integers
 
 STEP = 64  # The rows in a step of the grid on which a stream's memory is updated.
 Memory = NDArray[np.void]
 
-_USUAL_STEPS = 2048  # An offset's usual value is its mean over this long.
+USUAL_STEPS = 2048  # An offset's usual value is its mean over this long.
 _AGES = 48  # Doublings of a step that a table of drift covers.
+
+
+def record(**fields: ArrayLike) -> Memory:
+    """One stream's memory, or a part of it, from its fields' first values."""
+    arrays = {name: np.asarray(value) for name, value in fields.items()}
+    fresh = np.zeros((), np.dtype([(name, array.dtype, array.shape) for name, array in arrays.items()], align=True))
+    for name, array in arrays.items():
+        fresh[name] = array
+    return fresh
+
+
+class DriftTables:
+    def __init__(self, laws: Sequence[Law]) -> None:
+        both = [[law.drift for law in laws], [law.drift_alone for law in laws]]
+        self._tables = np.array([[_extended(drift) for drift in drifts] for drifts in both])
+        self._unknown = np.array([[drift.unknown for drift in drifts] for drifts in both])[:, None]
+
+    def at(self, ages: Floats, never_followed: Flags) -> tuple[Floats, Floats]:
+        """The variance of offsets after `ages` steps: with the channels that share their drift, and without."""
+        octave = np.log2(ages + 1)
+        whole, columns = octave.astype(int), np.arange(ages.shape[1])
+        low, high = self._tables[:, columns, whole], self._tables[:, columns, whole + 1]
+        usual, alone = low + (high - low) * (octave - whole) + self._unknown * never_followed
+        return usual, alone
 
 
 class Offsets:
@@ -24,14 +48,12 @@ class Offsets:
         laws, self._least, self._drifts = settings.laws, 1 / follow_steps, settings.drifts
         self._shared = np.array([law.shares_drift for law in laws])
         self._reversion = np.array([law.reversion for law in laws])
-        both = [[law.drift for law in laws], [law.drift_alone for law in laws]]
-        self._tables = np.array([[_extended(drift) for drift in drifts] for drifts in both])
-        self._unknown = np.array([[drift.unknown for drift in drifts] for drifts in both])[:, None]
+        self._drift = DriftTables(laws)
 
     @staticmethod
-    def fields(experts: int, channels: int) -> list[tuple[str, str, Any]]:
-        each = [(name, "<f8", (channels,)) for name in ("centre", "signals", "followed", "age_from", "doubt")]
-        return each + [(name, "<f8", (experts, channels)) for name in ("offset", "unusual")]
+    def fields(experts: int, channels: int) -> dict[str, Any]:
+        each = dict.fromkeys(("centre", "signals", "followed", "age_from", "doubt"), np.zeros(channels))
+        return each | dict.fromkeys(("offset", "unusual"), np.zeros((experts, channels)))
 
     def follow(
         self,
@@ -68,19 +90,22 @@ class Offsets:
         memory["centre"] += np.where(healthy, moves, (implied * shared)[:, 0])
 
         memory["unusual"] += own
-        memory["unusual"] *= 1 - (weight * np.maximum(1 / _USUAL_STEPS, at_first))[:, None]
+        memory["unusual"] *= 1 - (weight * np.maximum(1 / USUAL_STEPS, at_first))[:, None]
         fading = memory["unusual"] * (1 - (1 - self._reversion) ** (steps[:, None] - closed - healthy))[:, None]
         memory["offset"] -= fading
         memory["unusual"] -= fading
 
     def variance(self, memory: Memory, block: Integers, unsupported: Floats) -> Floats:
         """(row, channel): what is not known of each offset, given the time since it was last followed."""
-        octave = np.log2(memory["step"][:, None] - memory["age_from"] + 1)
-        whole, columns = octave.astype(int), np.arange(len(self._shared))
-        low, high = self._tables[:, columns, whole], self._tables[:, columns, whole + 1]
-        usual, alone = low + (high - low) * (octave - whole) + self._unknown * (memory["followed"] == 0)
+        usual, alone = self._drift.at(memory["step"][:, None] - memory["age_from"], memory["followed"] == 0)
         variance: Floats = (usual + memory["doubt"])[block] + unsupported**2 * np.maximum(alone - usual, 0)[block]
         return variance
+
+    @staticmethod
+    def restart(memory: np.void, baseline: Floats, doubt: Floats) -> None:
+        """Put one stream's offsets back to a slower mean of its signals, which is older and has its own `doubt`."""
+        memory["offset"], memory["centre"], memory["doubt"], memory["unusual"] = baseline, baseline, doubt, 0
+        memory["age_from"] -= np.minimum(memory["followed"], USUAL_STEPS)
 
 
 def _extended(drift: Drift) -> Floats:

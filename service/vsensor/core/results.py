@@ -15,8 +15,9 @@ Mode = Literal["auto", "virtual", "measured"]
 # was never written claims nothing. Sources run from worst to best.
 SOURCES = np.array(["missing", "virtual", "measured"], dtype=object)
 MISSING, VIRTUAL, MEASURED = range(3)
-HEALTHS = np.array(["missing", "ok", "disabled"], dtype=object)
-OK, DISABLED = 1, 2
+HEALTHS = np.array(["missing", "ok", "disabled", "suspect", "stuck", "clipped", "out_of_range"], dtype=object)
+OK, DISABLED, SUSPECT, STUCK, CLIPPED, OUT_OF_RANGE = range(1, 7)
+ALERTS = ("model_mismatch", "strong_motion")  # What can hold of a whole stream.
 
 _NAN = np.array(np.nan, np.float32)
 CELL = np.dtype([("estimate", "<f4"), ("sigma", "<f4"), ("source", "u1"), ("health", "u1")])
@@ -54,3 +55,12 @@ class Results:
     def between(self, start: int, stop: int) -> "Results":
         rows = slice(start - self.index, stop - self.index)
         return Results(start, self.measured[rows], self.cells[rows])
+
+
+@dataclass(slots=True)
+class Outcome(Results):
+    """Results as the engine gives them, with the grounds for their labels, which are not stored."""
+
+    marks: NDArray[np.uint8]  # (time, channel): what each sample's own signal showed.
+    flags: Flags  # (time, channel + alert): which channels disagree with their neighbours, and which alerts hold.
+    reasons: dict[tuple[int, int], str]  # By the row's number and the column at which a flag changes.

@@ -1,9 +1,21 @@
 """Sliding windows along time."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from vsensor.core.results import Floats, Integers
+
+
+class Extent(NamedTuple):
+    """Where each of some stacked blocks lies in its stream. Rows outside `first` to `end` are padding."""
+
+    start: Integers  # The number of its first row, history included.
+    length: Integers
+    first: Integers
+    end: Integers
 
 
 def padded(samples: NDArray[Any], before: int, after: int) -> NDArray[Any]:
@@ -27,3 +39,20 @@ def window_sums(values: NDArray[Any], length: int) -> NDArray[Any]:
             return sum(terms[1:], start=terms[0])
         values = values[..., :-width, :] + values[..., width:, :]
         width *= 2
+
+
+def window_extremes(values: Floats, length: int) -> tuple[Floats, Floats]:
+    """The highest and lowest number in each `length` consecutive rows of (..., time, channel), a power of two."""
+
+    def slide(pick: Callable[[Floats, Floats], Floats]) -> Floats:
+        best = values
+        for bit in range(length.bit_length() - 1):
+            best = pick(best[..., : -(1 << bit), :], best[..., 1 << bit :, :])
+        return best
+
+    return slide(np.fmax), slide(np.fmin)
+
+
+def window_ranges(values: Floats, length: int) -> Floats:
+    highest, lowest = window_extremes(values, length)
+    return highest - lowest

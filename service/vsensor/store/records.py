@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-from vsensor.core.card import Channel
+from vsensor.core.card import Card, Channel
 from vsensor.core.engine import Override
+from vsensor.core.health.journal import Episode, Journal
 from vsensor.core.results import Floats, Integers, Mode
 from vsensor.errors import NotFound, listed
 
-FORMAT = 1
+FORMAT = 2
 
 # Raw samples are handled as their float32 bits, since two NaNs have meanings of their own.
 Bits = NDArray[np.uint32]
@@ -29,6 +30,12 @@ class ModelSpan(BaseModel):
     name: str
     version: str
     band_hz: tuple[float, float] | None
+    valid: list[tuple[float, float] | None]  # Each channel's declared range, by which a late sample is judged.
+
+    @classmethod
+    def of(cls, index: int, name: str, card: Card) -> "ModelSpan":
+        valid = [sensor.valid for sensor in card.sensors]
+        return cls(index=index, name=name, version=card.version, band_hz=card.band_hz, valid=valid)
 
 
 class Config(BaseModel):
@@ -62,8 +69,8 @@ class Config(BaseModel):
     def mode(self, column: int) -> Mode:
         return next((override.mode for override in self.overrides if override.column == column), "auto")
 
-    def version_at(self, index: int) -> str:
-        return self.models[bisect_right(self.models, index, key=lambda span: span.index) - 1].version
+    def model_at(self, index: int) -> ModelSpan:
+        return self.models[bisect_right(self.models, index, key=lambda span: span.index) - 1]
 
     def times_ms(self, indexes: Integers | list[int]) -> list[Any]:
         """Epoch milliseconds of rows of a stream that has begun: integers, unless the rate needs a fraction."""
@@ -74,12 +81,18 @@ class Config(BaseModel):
 
 @dataclass(slots=True)
 class Cursor:
-    """What every frame moves. All but `health` are row numbers."""
+    """What every frame moves. All but `journal` are row numbers."""
 
     first: int  # The lowest row stored.
     final: int  # Rows before this one have their results.
     ends: list[int]  # One past each channel's last row.
-    health: list[int]  # Each channel's health in the last final row.
+    journal: Journal  # As of the last final row.
+
+    @classmethod
+    def parse(cls, fields: dict[str, Any]) -> "Cursor":
+        states, episodes = fields["journal"]["states"], fields["journal"]["episodes"]
+        journal = Journal(states, [Episode(**episode) for episode in episodes])
+        return cls(fields["first"], fields["final"], fields["ends"], journal)
 
 
 class Stream(NamedTuple):

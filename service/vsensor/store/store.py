@@ -11,7 +11,8 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from vsensor.core.results import CELL, MEASURED, MISSING, OK, Results
+from vsensor.core.health.labels import label_late
+from vsensor.core.results import CELL, Results
 from vsensor.errors import Conflict
 from vsensor.store.connection import check_server, connect, notices, reaching
 from vsensor.store.records import FORMAT, Bits, Change, Config, Cursor, Stream
@@ -80,9 +81,9 @@ class Store:
             return None
         fields = orjson.loads(config)
         if fields["format"] != FORMAT:
-            message = f"Stream {name!r} is in format {fields['format']}, and this release reads {FORMAT}. Upgrade."
-            raise Conflict(message, "newer_format")
-        return Stream(name, revision, Config.model_validate(fields), Cursor(**orjson.loads(cursor)), memory)
+            message = f"Stream {name!r} is in format {fields['format']}, and this release reads {FORMAT}."
+            raise Conflict(f"{message} Serve it with the release that wrote it.", "other_format")
+        return Stream(name, revision, Config.model_validate(fields), Cursor.parse(orjson.loads(cursor)), memory)
 
     @reaching()
     def commit(self, changes: Sequence[Change]) -> list[Stream | None]:
@@ -127,9 +128,11 @@ class Store:
         measured = (~inverted).view(np.float32)
         never_run = cells["sigma"] == 0
         cells["estimate"][never_run] = cells["sigma"][never_run] = np.nan
-        late = (cells["health"] == MISSING) & ~np.isnan(measured)
-        cells["source"][late], cells["health"][late] = MEASURED, OK
-        return Results(start, measured, cells)
+        results = Results(start, measured, cells)
+        edges = sorted({start, stop, *(span.index for span in stream.config.models if start < span.index < stop)})
+        for first, end in itertools.pairwise(edges):
+            label_late(results.between(first, end), stream.config.model_at(first).valid)
+        return results
 
     @reaching()
     def stored_runs(self, stream: Stream, start: int, stop: int, most: int = -1) -> list[tuple[int, int]]:

@@ -8,7 +8,8 @@ from typing import Any
 
 from vsensor.core.card import Card
 from vsensor.core.engine import Override
-from vsensor.core.results import OK, Mode
+from vsensor.core.health.journal import Journal
+from vsensor.core.results import Mode
 from vsensor.errors import Conflict, NotFound, TooLarge, Unavailable, VsensorError, listed
 from vsensor.store.records import Change, Config, Cursor, ModelSpan, Stream
 from vsensor.store.store import Store
@@ -57,18 +58,15 @@ def put_stream(store: Store, name: str, model: str, card: Card, wait_seconds: fl
                 channels=card.channels,
                 rate_hz=card.rate_hz,
                 wait_seconds=min(DEFAULT_WAIT_S, most_s) if wait_seconds is None else wait_seconds,
-                models=[ModelSpan(index=0, name=model, version=card.version, band_hz=card.band_hz)],
+                models=[ModelSpan.of(0, model, card)],
             )
-            return Change(name, None, config, Cursor(0, 0, [0] * width, [OK] * width), b"")
+            return Change(name, None, config, Cursor(0, 0, [0] * width, Journal.new(width)), b"")
         config, final = stream.config, stream.cursor.final
         updates: dict[str, Any] = {} if wait_seconds in (None, config.wait_seconds) else {"wait_seconds": wait_seconds}
         old, events = config.models[-1], []
         if (old.name, old.version) != (model, card.version):
             _check_fit(config, model, card)
-            updates["models"] = [
-                *config.models,
-                ModelSpan(index=final, name=model, version=card.version, band_hz=card.band_hz),
-            ]
+            updates["models"] = [*config.models, ModelSpan.of(final, model, card)]
             reason = f"An operator moved the stream from {old.name} to {model}."
             events.append(event(config, final, "model", None, old.version, card.version, reason))
         return _reconfigured(stream, updates, events)

@@ -10,7 +10,7 @@ from vsensor.core.windows import padded
 from vsensor.errors import Conflict, TooLarge, VsensorError
 from vsensor.store.records import ABSENT, NULL, Bits, Change, Cursor, Stream
 from vsensor.store.store import Store
-from vsensor.streams.events import health_events
+from vsensor.streams.events import event
 from vsensor.streams.frames import MAX_FRAME_CELLS, MAX_INDEX, MAX_JUMP_DAYS, MAX_TIME_MS, Frame
 
 _MAX_REPLY_GAP = 10_000  # A reply lists the rows of a forward gap up to this long; past it, it begins after it.
@@ -44,7 +44,7 @@ class Draft:
         self._history, self._lookahead = engine.card.history, engine.card.lookahead
         self._wait = round(stream.config.wait_seconds * stream.config.rate_hz)
         cursor = stream.cursor
-        self._cursor = Cursor(cursor.first, cursor.final, cursor.ends.copy(), cursor.health)
+        self._cursor = Cursor(cursor.first, cursor.final, cursor.ends.copy(), cursor.journal)
         self._end = max(cursor.ends)
         self._run_from = cursor.final
         self._blocks: list[Block] = []
@@ -105,10 +105,8 @@ class Draft:
         self.change.memory = track.memory
         for part in track.results:
             self.change.cells.append((part.index, part.cells))
-            health = part.cells["health"]
-            if health.tobytes() != bytes(self._cursor.health) * len(health):
-                self.change.events += health_events(self.change.config, self._cursor.health, part)
-                self._cursor.health = health[-1].tolist()
+            self._cursor.journal, entries = self._cursor.journal.after(part, self.engine.card)
+            self.change.events += [event(self.change.config, *entry) for entry in entries]
 
     def _place(self, frame: Frame) -> int:
         config, index = self.change.config, frame.index

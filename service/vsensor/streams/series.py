@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vsensor.core.results import HEALTHS, MISSING, SOURCES, Integers, Results
+from vsensor.core.results import HEALTHS, MISSING, OK, SOURCES, Integers, Results
 from vsensor.errors import VsensorError
 from vsensor.store.records import Stream
 from vsensor.store.store import Store
@@ -41,7 +41,8 @@ def series(
     shown.measured[filled], shown.cells[filled] = found.measured[peaks], found.cells[peaks]
     shown_rows[filled] = indexes[peaks]
 
-    worst = found.cells[_first_largest(-found.cells["source"][:, 0].astype(int), firsts, counts), 0]
+    badness = (found.cells["health"][:, 0] != OK) - 2 * found.cells["source"][:, 0].astype(int)
+    worst = found.cells[_first_largest(badness, firsts, counts), 0]
     whole = counts == np.minimum(stop - edges[filled], width)  # Rows that were never stored are missing.
     source, health = np.full((2, len(edges)), MISSING)
     source[filled[whole]], health[filled[whole]] = worst["source"][whole], worst["health"][whole]
@@ -53,7 +54,7 @@ def series(
         sigma=shown.cells["sigma"][:, 0],
         source=SOURCES[source],
         health=HEALTHS[health],
-        model=[config.version_at(index) for index in shown_rows.tolist()],
+        model=[config.model_at(index).version for index in shown_rows.tolist()],
         **({"min": low, "max": high} if width > 1 else {}),
     )
 

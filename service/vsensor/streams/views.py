@@ -22,6 +22,7 @@ def describe(stream: Stream) -> Row:
         "start": None if config.start_ms is None else config.times_ms([0])[0],
         "stored": max(cursor.ends),
         "final": cursor.final,
+        "alerts": cursor.journal.alerts,
         "channels": [
             {"name": channel.name, "unit": channel.unit, "stored": end, "mode": config.mode(column)}
             for column, (channel, end) in enumerate(zip(config.channels, cursor.ends, strict=True))
@@ -65,7 +66,7 @@ def next_block(store: Store, stream: Stream, start: int) -> tuple[Row | None, in
     return {
         "index": start,
         "time": config.times_ms([start])[0],
-        "model": config.version_at(start),
+        "model": config.model_at(start).version,
         "channels": channels,
     }, stop
 

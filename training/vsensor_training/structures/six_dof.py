@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import eigh
 
 from vsensor.core.card import Channel
@@ -13,24 +14,23 @@ RATE_HZ = 1000.0
 CHANNELS = [Channel(name=f"dof{number}", unit="m/s2") for number in range(1, 7)]
 MASS = np.diag([0.2, 0.1, 0.3, 0.5, 0.2, 0.3])
 _STRETCH = np.eye(6) - np.eye(6, k=-1)  # Each spring's extension, from the displacements.
-STIFFNESS = 1e5 * _STRETCH.T @ _STRETCH
-DAMPING = 2.5 * _STRETCH.T @ _STRETCH
+_SPRING_N_M, _DAMPER_NS_M = 1e5, 2.5
 _FORCE_N = 1e4  # The standard deviation of 80 dBW white noise.
 _ROWS = 20_000
 
 
-def accelerations(forces: Floats) -> Floats:
-    """(time, mass) forces to accelerations. The damping is proportional to the stiffness, so modes decouple."""
-    squares, shapes = eigh(STIFFNESS, MASS)
+def accelerations(forces: Floats, springs: ArrayLike = 1) -> Floats:
+    """(time, mass) forces to accelerations. `springs` scales each spring with its damper, so that modes decouple."""
+    squares, shapes = eigh(_SPRING_N_M * _STRETCH.T * np.asarray(springs) @ _STRETCH, MASS)
     omegas = np.sqrt(squares)
-    dampings = np.diag(shapes.T @ DAMPING @ shapes) / (2 * omegas)
+    dampings = _DAMPER_NS_M / _SPRING_N_M * omegas / 2
     response: Floats = modal_accelerations(forces @ shapes, omegas, dampings, RATE_HZ, "bilinear") @ shapes.T
     return response
 
 
-def load_cases(rng: np.random.Generator) -> Iterator[tuple[str, Floats]]:
+def load_cases(rng: np.random.Generator, springs: ArrayLike = 1) -> Iterator[tuple[str, Floats]]:
     """All masses shaken at once for training, then each alone."""
     cases = {"train-all": np.ones(6)} | {f"test-dof{at + 1}": np.eye(6)[at] for at in range(6)}
     for name, shaken in cases.items():
         forces = rng.normal(0, _FORCE_N, (_ROWS + 2 * MARGIN, 6)) * shaken
-        yield name, low_pass(accelerations(forces), 100, RATE_HZ)[MARGIN:-MARGIN]
+        yield name, low_pass(accelerations(forces, springs), 100, RATE_HZ)[MARGIN:-MARGIN]

@@ -1,0 +1,1 @@
+"""Finding failed sensors. docs/faults.md explains the methods."""

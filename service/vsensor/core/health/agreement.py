@@ -1,0 +1,47 @@
+"""How far each channel is from what the others imply, over one step of the grid."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from vsensor.core.card import Filters
+from vsensor.core.filters import Filter, convolve
+from vsensor.core.offsets import STEP
+from vsensor.core.results import Flags, Floats, Integers
+
+# Half of a step's rows are compared, at no even spacing, which would hide some frequencies.
+PROBES = np.array([row + bin(row).count("1") % 2 for row in range(0, STEP, 2)])
+
+
+class Comparison(NamedTuple):
+    """Of standardised signals, by the expert that suits each step best. Arrays are (step, ..., channel)."""
+
+    own: Floats  # (step, probe, channel)
+    implied: Floats
+    expert: Integers  # (step,)
+    swings: Floats  # (2, step, channel): the variance of their difference, and the part of it that is a wrong gain.
+    shift: Floats  # Its mean.
+    mean: Floats  # Of `own`.
+    power: Floats  # The variance of `implied`.
+    level: Floats  # How strong the motion about each channel is, as a variance.
+
+
+def compare(settings: Filters, found: Filter, signals: Floats, starts: Integers, witnesses: Flags) -> Comparison:
+    """The steps at rows `starts` of contiguous (time, channel). The `witnesses`' errors choose the expert."""
+    rows, each = starts[:, None] + PROBES, np.arange(len(starts))
+    own = signals.take(rows, 0)
+    outputs = convolve(signals, rows.ravel() - settings.history, found.weights).reshape(*rows.shape, -1, own.shape[2])
+    swings, shifts = _moments(own[:, :, None] - outputs)
+    expert = (np.log(swings + 1e-30) @ witnesses).argmin(axis=1)
+    implied = outputs[each, :, expert]
+    swing, power, (own_power, mean) = swings[each, expert], _moments(implied)[0] + 1e-30, _moments(own)
+    by_gain = np.square(own_power - power - swing) / (4 * power)  # The law of cosines.
+    level = (power + own_power @ found.shares) / 2
+    return Comparison(own, implied, expert, np.array([swing, by_gain]), shifts[each, expert], mean, power, level)
+
+
+def _moments(values: Floats) -> tuple[Floats, Floats]:
+    """The variance and the mean along the second axis. NumPy's own are slow on small arrays."""
+    mean = np.einsum("st...->s...", values) / values.shape[1]
+    centred = values - mean[:, None]
+    return np.einsum("st...,st...->s...", centred, centred) / values.shape[1], mean

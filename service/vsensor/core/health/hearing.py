@@ -1,0 +1,90 @@
+"""Each channel's `excess`: its squared error over a step, divided by the most that training allows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from vsensor.core.card import Filters
+from vsensor.core.filters import Filter, FilterBank
+from vsensor.core.health.agreement import Comparison, compare
+from vsensor.core.health.step import Step
+from vsensor.core.offsets import USUAL_STEPS, DriftTables
+from vsensor.core.results import Flags, Floats
+
+_LEAST_ERROR = 0.03  # Of the motion's RMS. Less is never a disagreement, however exact training was.
+_LEAST_SHIFT, _FIRST_SHIFT = 0.1, 1.0  # Of training's RMS: from a stream's own baseline, and at first from training's.
+_DRIFT_SIGMAS = 5
+_TRUSTED_RATE = 0.25
+
+
+class Hearing(NamedTuple):
+    """Some streams' last steps under one set of references. The arrays are (block, channel)."""
+
+    found: Filter
+    seen: Comparison
+    shift: Floats  # The mean error, from the stream's baseline.
+    doubt: Floats  # The variance that the baseline brings to that.
+    by_shift: Floats  # The excess of that alone.
+    overall: Floats  # That, or the whole swing's.
+    excess: Floats  # That, or the gain's.
+
+
+class Hearings:
+    """Means are judged against a `baseline`, which follows the channels far more slowly than the estimates do."""
+
+    def __init__(self, settings: Filters, bank: FilterBank) -> None:
+        self._settings, self._bank, laws = settings, bank, settings.laws
+        tolerances = [[list(dict(tolerance).values()) for tolerance in law.tolerances] for law in laws]
+        self._tolerances = np.array(tolerances).T[:, :, None]  # (field, kind of error, 1, channel)
+        self._drift = DriftTables(laws) if any(law.drift.by_age for law in laws) else None
+        # Where offsets drift, a new stream's may be anything.
+        self._first_slack = np.inf if self._drift else _FIRST_SHIFT**2
+        # `doubt` is the baseline's variance. It was followed for `age` steps, of weight `followed`, until `left_at`.
+        self.fresh = dict.fromkeys(("baseline", "doubt", "followed", "age", "left_at"), np.zeros(len(laws)))
+
+    def __call__(self, step: Step, some: slice, references: Flags) -> Hearing | None:
+        """None, with the blocks noted as unsolved, if the filter is new and not waited for."""
+        found, state = self._bank.get(references.tobytes(), step.wait), step.state[some]
+        if found is None:
+            step.unsolved += range(len(step.state))[some]
+            return None
+        seen = compare(self._settings, found, step.signals, step.starts[some], references & found.determined)
+        # Beyond training's levels of motion the more lenient guess holds: a noise floor below, a share above.
+        floor, gain, bend, lowest, highest = self._tolerances
+        level = np.minimum(np.maximum(seen.level, lowest), highest)
+        allowed = (floor + level * (gain + level * bend)) * np.maximum(seen.level / highest, 1)
+        allowed = np.maximum(allowed * (found.errors[0] / self._bank.whole.errors[0]), _LEAST_ERROR**2 * seen.level)
+
+        baseline, new = state["baseline"], state["age"] == 0
+        response = (baseline @ found.static_gains).reshape(len(state), -1, len(references))
+        shift = seen.shift - baseline + response[np.arange(len(state)), seen.expert]
+        gains = found.static_gains[:, : len(references)]
+        doubt = state["doubt"] + state["doubt"] @ np.square(gains)
+        slack = np.where(new, self._first_slack, _LEAST_SHIFT**2) + 4 * doubt
+        # What the neighbours share of a slow change is known no better than their vibration.
+        slack += 9 * np.maximum(found.errors[0], 0.01) * (np.square(seen.mean - baseline) @ found.shares)
+        if self._drift:
+            ages = np.minimum(state["age"], USUAL_STEPS) + (step.numbers[some, None] - state["left_at"]) * ~new
+            # The whole filter cancels the drift that channels share, and any other lets some of it through.
+            own, alone = self._drift.at(ages, new)
+            let_through = np.square(gains - self._bank.whole.static_gains[:, : len(references)])
+            slack += _DRIFT_SIGMAS**2 * (own + alone @ let_through)
+        by_shift = np.square(shift) / (allowed[2] + slack)
+        overall, by_gain = np.maximum(seen.swings / allowed[:2], by_shift)
+        return Hearing(found, seen, shift, doubt, by_shift, overall, np.maximum(overall, by_gain))
+
+    @staticmethod
+    def follow(step: Step, hearing: Hearing, means: Floats, witnesses: Flags, calm: Flags) -> None:
+        """Move the baseline towards the step's `means`: at first as a plain mean, and slowly unless all is `calm`."""
+        state, settled = step.state, witnesses & calm[:, None]
+        weight = witnesses / (1 + hearing.seen.level.mean(axis=1, keepdims=True))  # Strong motion hides a mean.
+        state["followed"] += weight * settled
+        state["age"] += settled
+        rate = np.maximum(settled / np.maximum(state["followed"], 1e-9), 1 / USUAL_STEPS)
+        rate = weight * np.maximum(rate, step.trusted * _TRUSTED_RATE)
+        moves = rate * (means - state["baseline"])
+        # The others' moves carry that of a failed channel.
+        moves = np.where(witnesses, moves, moves @ hearing.found.static_gains[:, : means.shape[1]])
+        state["baseline"] += moves
+        state["doubt"] = np.square(1 - rate) * state["doubt"] + np.square(moves)
+        np.copyto(state["left_at"], step.numbers[:, None], where=witnesses)

@@ -1,0 +1,51 @@
+"""Values that no sensor measured: those outside a declared range, and loggers' markers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from vsensor.core.card import Sensor
+from vsensor.core.health.scan import CONTEXT
+from vsensor.core.results import Flags, Floats
+
+LARGEST = 1e20  # SCPI instruments send 9.9e37 for an overload, and other loggers float32's largest number.
+_SIZES = np.array([999, 999.25, 6999, 7999, 9999, 99_999, 999_999, 1_000_000], np.float32)
+
+
+def limits(ranges: Sequence[tuple[float, float] | None]) -> Floats:
+    """(2, channel): the lowest and highest valid sample."""
+    return np.array([valid or (-LARGEST, LARGEST) for valid in ranges]).clip(-LARGEST, LARGEST).T.astype(np.float32)
+
+
+def looks_like_marker(samples: Floats) -> Flags:
+    sizes = np.abs(samples)
+    found: Flags = sizes >= _SIZES[0]
+    if found.any():
+        found[found] = np.isin(sizes[found], _SIZES)
+    return found
+
+
+class Markers:
+    def __init__(self, sensors: Sequence[Sensor]) -> None:
+        self._low, self._high = limits([sensor.valid for sensor in sensors])
+        self._seen = np.array([(sensor.low, sensor.high) for sensor in sensors])
+        self._quanta = np.array([sensor.quantum for sensor in sensors])
+
+    def __call__(self, samples: Floats) -> Flags:
+        """Which rows of (block, CONTEXT + rows, channel), after the context, are absurd.
+
+        A signal in counts may pass through -7999 honestly. So such a value is a marker only far from the samples
+        before it, or, if there are none, from those of training.
+        """
+        new = samples[:, CONTEXT:]
+        absurd: Flags = (new < self._low) | (new > self._high)
+        likely = looks_like_marker(new)
+        if likely.any():
+            blocks, rows, columns = np.nonzero(likely)
+            believed = (samples >= self._low) & (samples <= self._high) & ~looks_like_marker(samples)
+            before = np.where(believed, samples, np.nan)[blocks, rows + np.arange(CONTEXT)[:, None], columns]
+            low, high = np.fmin.reduce(before), np.fmax.reduce(before)
+            low, high = np.where(np.isnan(low), self._seen[columns].T, [low, high])
+            room = high - low + 4 * self._quanta[columns]
+            absurd[likely] |= (new[likely] < low - room) | (new[likely] > high + room)
+        return absurd

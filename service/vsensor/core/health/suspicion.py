@@ -1,0 +1,133 @@
+"""Which channel to suspect, and when to take it back. The end of each step of the grid decides for the next one."""
+
+import numpy as np
+
+from vsensor.core.card import Card
+from vsensor.core.filters import FilterBank, alike
+from vsensor.core.health.alerts import Alerts
+from vsensor.core.health.diagnosis import diagnose
+from vsensor.core.health.hearing import Hearing, Hearings
+from vsensor.core.health.inquiry import inquire
+from vsensor.core.health.scan import UNSOUND, Marks
+from vsensor.core.health.step import STRONG, SUSPECTS, Step, Verdicts
+from vsensor.core.offsets import STEP, USUAL_STEPS, Memory, record
+from vsensor.core.results import ALERTS, Flags, Floats
+from vsensor.core.windows import Extent
+
+_STRIKES = 1.5  # The sum of a channel's log excesses, each counting at most 1, that opens an inquiry.
+_VOTES, _MOST_DEBT = 2.5, 10  # The debt keeps a changed structure from getting a sensor blamed by chance.
+_FORGIVEN = 0.9  # What a step in which all agree leaves of the votes.
+_AGREEING_STEPS, _MOST_RELAPSES = 8, 5  # Each relapse doubles the steps.
+
+
+class Suspicion:
+    def __init__(self, card: Card, bank: FilterBank) -> None:
+        self._card, self._references, channels = card, bank.references, len(card.channels)
+        self._hear, self._alerts = Hearings(card.filters, bank), Alerts(card)
+        self._reach = np.arange(-card.filters.history, STEP + card.filters.lookahead)[:, None]
+        self.fresh = record(
+            **self._hear.fresh,
+            **self._alerts.fresh,
+            # `fixed` and `relative` are those of a suspect's diagnosis.
+            **dict.fromkeys(("strikes", "votes", "agreed", "relapses", "fixed", "relative"), np.zeros(channels)),
+            shaken=False,  # Whether the present disagreement came with strong motion.
+            flags=np.zeros(channels + len(ALERTS), bool),
+        )
+
+    def __call__(
+        self, signals: Floats, bad: Flags, marks: Marks, extent: Extent, trusted: Flags, memory: Memory, wait: bool
+    ) -> Verdicts:
+        """The arrays are (block, history + rows + lookahead, channel). A `trusted` channel is never blamed."""
+        history, (_, length, channels) = self._card.history, signals.shape
+        span = history + self._card.lookahead
+        memory["flags"][:, SUSPECTS] &= ~trusted
+        verdicts = Verdicts(memory["flags"][:, None].repeat(length - span, axis=1))
+        signals, bad, marks = signals.reshape(-1, channels), bad.reshape(-1, channels), marks.reshape(-1, channels)
+        for turn in range(0, length - span, STEP):
+            rows = -(extent.start + history) % STEP + turn  # Where among each block's results a new step begins.
+            begun = extent.start + history + rows - STEP
+            real = (begun + self._reach[0] >= extent.first) & (begun + self._reach[-1] < extent.end)
+            due = np.flatnonzero(real & (rows < extent.length - span))
+            if not len(due):
+                continue
+            starts = due * length + history + rows[due] - STEP
+            usable, inside = ~bad.take(starts + self._reach, 0).any(axis=0), starts + np.arange(STEP)[:, None]
+            samples, sound = signals.take(inside, 0), ~(marks.take(inside, 0) & UNSOUND).any(axis=0)
+            ranges, means = samples.max(axis=0) - samples.min(axis=0), samples.sum(axis=0) / STEP
+            for some in alike(usable & ~memory["flags"][due, SUSPECTS]).values():
+                blocks = due[some]
+                state = memory.take(blocks)
+                step = Step(signals, starts[some], begun[blocks] // STEP, usable[some], trusted[blocks], state, wait)
+                self._alerts.feel(step, ranges[some], sound[some])
+                self._judge(step, means[some])
+                for at in np.flatnonzero((state["flags"] != memory["flags"][blocks]).any(axis=1)).tolist():
+                    verdicts.flags[blocks[at], rows[blocks[at]] :] = state["flags"][at]
+                for (at, flag), reason in step.reasons.items():
+                    verdicts.reasons[blocks[at], rows[blocks[at]], flag % verdicts.flags.shape[2]] = reason
+                verdicts.baselines |= {(blocks[at], rows[blocks[at]]): kept for at, kept in step.baselines.items()}
+                verdicts.unsolved += blocks[step.unsolved].tolist()
+                memory.put(blocks, state)
+        return verdicts
+
+    def _judge(self, step: Step, means: Floats) -> None:
+        """All the step's blocks have the same witnesses."""
+        state = step.state
+        witnesses = step.usable & ~state["flags"][:, SUSPECTS]
+        if (hearing := self._hear(step, slice(None), witnesses[0] & self._references)) is None:
+            return
+        judged = step.usable & hearing.found.determined
+        excess = hearing.excess * (judged & witnesses)
+        calm, unexplained = excess.max(axis=1) <= 1, np.zeros(len(state), bool)
+        if (judged & ~witnesses).any():
+            self._take_back(step, hearing, judged & ~witnesses)
+        if not calm.all() or state["strikes"].any():
+            strikes = state["strikes"] + np.log(excess.clip(1 / np.e, np.e)) * judged
+            state["strikes"] = strikes.clip(0, 2 * _STRIKES)
+            for at in np.flatnonzero(((strikes >= _STRIKES) & (excess > 1)).any(axis=1)).tolist():
+                unexplained[at] = not self._explain(step, at, hearing, excess[at], witnesses[at])
+            state["shaken"] = (state["flags"][:, STRONG] | state["shaken"]) & state["strikes"].any(axis=1)
+        state["votes"] *= np.where(judged & calm[:, None], _FORGIVEN, 1)
+        state["relapses"] *= 1 - witnesses / USUAL_STEPS
+        self._alerts.weigh(step, unexplained, judged, excess)
+        self._hear.follow(step, hearing, means, witnesses, calm)
+
+    def _explain(self, step: Step, at: int, hearing: Hearing, excess: Floats, witnesses: Flags) -> bool:
+        """Whether one sensor explains a block's disagreement. With enough votes, it is suspect."""
+        state, one = step.state[at], slice(at, at + 1)
+        vote, culprit = inquire(
+            excess, hearing.found.shares, witnesses, lambda rest: self._hear(step, one, rest & self._references)
+        )
+        if vote < 0:
+            state["votes"] = np.maximum(state["votes"] + vote, -_MOST_DEBT)
+        if culprit is None or step.trusted[at, culprit]:
+            return False
+        shift = hearing.shift[at, culprit] if hearing.by_shift[at, culprit] >= excess[culprit] else None
+        own, implied = hearing.seen.own[at, :, culprit], hearing.seen.implied[at, :, culprit]
+        unit, std = self._card.channels[culprit].unit, self._card.scaling.std[culprit]
+        if (found := diagnose(own, implied, shift, excess[culprit], std, unit)) is None:
+            return True
+        # While it is shaken this hard, a structure is the likelier cause of all but a clean change of gain.
+        if not found.weight or (state["flags"][STRONG] and (found.fixed or found.weight < 1)):
+            return False
+        state["votes"][culprit] += vote * found.weight
+        if state["votes"][culprit] >= _VOTES:
+            doubt = " This came with strong motion, so it may be the structure that changed." * bool(state["shaken"])
+            state["flags"][culprit], step.reasons[at, culprit] = True, found.reason + doubt
+            state["fixed"][culprit], state["relative"][culprit] = found.fixed, found.relative
+            state["strikes"] = state["votes"] = state["agreed"][culprit] = 0
+            self._alerts.explain(step, at, culprit)
+            if shift is not None:
+                step.baselines[at] = state["baseline"].copy(), hearing.doubt[at]
+        return True
+
+    def _take_back(self, step: Step, hearing: Hearing, judged: Flags) -> None:
+        """A step counts for a suspect only if its fault would have shown: at rest, a lost gain does not."""
+        state, agrees = step.state, hearing.excess < 1
+        miss = hearing.seen.swings[0] + np.square(hearing.shift) * (hearing.by_shift >= hearing.excess)
+        mended = judged & agrees & (4 * miss < state["fixed"] + state["relative"] * hearing.seen.power)
+        state["agreed"] = (state["agreed"] + mended) * (agrees | ~judged)
+        for at, column in np.argwhere(judged & (state["agreed"] >= _AGREEING_STEPS * 2 ** state["relapses"])).tolist():
+            rows = int(state["agreed"][at, column]) * STEP
+            state["flags"][at, column] = False
+            state["relapses"][at, column] = min(state["relapses"][at, column] + 1, _MOST_RELAPSES)
+            step.reasons[at, column] = f"It has agreed with its neighbours for {rows} rows."
