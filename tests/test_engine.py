@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from harm import HARMS, events, harmed
-from support import regimes, save, vibration, vsensor, wander
+from support import regimes, save, trained, vibration, vsensor, wander
 from vsensor.core.engine import Track
 from vsensor.core.results import DISABLED, MEASURED, MISSING, VIRTUAL
 from vsensor.runtime import bundle
@@ -33,14 +33,20 @@ def gated(models):
     return bundle.load(models / "gated")[1]
 
 
+@pytest.fixture(scope="module")
+def farsighted(tmp_path_factory):
+    return trained(tmp_path_factory.mktemp("farsighted"), vibration(6000), options=["--lookahead", 100])
+
+
 def nrmse(estimate, truth):
     return np.sqrt(np.mean((estimate - truth) ** 2)) / truth.std()
 
 
-@pytest.mark.parametrize("model", ["six-dof", "beam", "frame", "gated"])
+@pytest.mark.parametrize("model", ["six-dof", "beam", "frame", "gated", "farsighted"])
 @given(cuts=st.sets(st.integers(1, 2599), max_size=30), harms=HARMS)
-def test_cutting_and_batching_change_nothing(gated, model, cuts, harms):
-    engine, samples = (gated, regimes(2600, 1) + wander(2600, 1)) if model == "gated" else shipped(model)
+def test_cutting_and_batching_change_nothing(gated, farsighted, model, cuts, harms):
+    own = {"gated": (gated, regimes(2600, 1) + wander(2600, 1)), "farsighted": (farsighted, vibration(2600, 1))}
+    engine, samples = own.get(model) or shipped(model)
     samples, span = harmed(samples, harms), engine.card.history + engine.card.lookahead
     whole, record = engine.run_record(samples), engine.record_block(samples)
     singles = range(harms[0][2], harms[0][2] + 24)

@@ -49,7 +49,7 @@ class Holds:
             return
         rows = np.arange(age.shape[1])[:, None]
         stuck = (scan.marks[blocks, CONTEXT - 1 : CONTEXT] & HELD > 0) & (age > rows)
-        quanta, found = scan.quanta[blocks, CONTEXT:], np.zeros_like(stuck)
+        quanta, found = scan.quanta[blocks], np.zeros_like(stuck)
         for length, wake in zip(HOLDS, self._wakes, strict=True):
             held = (age >= length - 1) & ~stuck & ~np.isnan(wake)
             if held.any():

@@ -7,6 +7,7 @@ import numpy as np
 from vsensor.core.card import Sensor
 from vsensor.core.health.scan import CONTEXT
 from vsensor.core.results import Flags, Floats
+from vsensor.core.windows import window_extremes
 
 LARGEST = 1e20  # SCPI instruments send 9.9e37 for an overload, and other loggers float32's largest number.
 _SIZES = np.array([999, 999.25, 6999, 7999, 9999, 99_999, 999_999, 1_000_000], np.float32)
@@ -28,7 +29,7 @@ def looks_like_marker(samples: Floats) -> Flags:
 class Markers:
     def __init__(self, sensors: Sequence[Sensor]) -> None:
         self._low, self._high = limits([sensor.valid for sensor in sensors])
-        self._seen = np.array([(sensor.low, sensor.high) for sensor in sensors])
+        self._seen = np.array([(sensor.low, sensor.high) for sensor in sensors]).T
         self._quanta = np.array([sensor.quantum for sensor in sensors])
 
     def __call__(self, samples: Floats) -> Flags:
@@ -41,11 +42,9 @@ class Markers:
         absurd: Flags = (new < self._low) | (new > self._high)
         likely = looks_like_marker(new)
         if likely.any():
-            blocks, rows, columns = np.nonzero(likely)
             believed = (samples >= self._low) & (samples <= self._high) & ~looks_like_marker(samples)
-            before = np.where(believed, samples, np.nan)[blocks, rows + np.arange(CONTEXT)[:, None], columns]
-            low, high = np.fmin.reduce(before), np.fmax.reduce(before)
-            low, high = np.where(np.isnan(low), self._seen[columns].T, [low, high])
-            room = high - low + 4 * self._quanta[columns]
-            absurd[likely] |= (new[likely] < low - room) | (new[likely] > high + room)
+            high, low = window_extremes(np.where(believed, samples, np.nan)[:, 2:-1], CONTEXT - 2)
+            low, high = np.where(np.isnan(low), self._seen[:, None, None], [low, high])
+            room = high - low + 4 * self._quanta
+            absurd |= likely & ((new < low - room) | (new > high + room))
         return absurd

@@ -35,7 +35,7 @@ class Rails:
         due = ~np.isnan(memory["top"])
         if ties.any():
             # A one-sided signal, such as traffic's strain, piles up at its value of rest.
-            quanta = scan.quanta[:, CONTEXT:]
+            quanta = scan.quanta
             ties &= ((highest - lowest > STEEP * quanta) & (np.abs(weighed - self._rest) > quanta))[:, None]
             due |= ties.any(axis=2)
         if not np.isnan(memory["rail"]).all():
@@ -50,9 +50,9 @@ class Rails:
         values, marks = scan.sound[block, :stop, column] * (1 - 2 * side), scan.marks[block, :stop, column]
         rail, top, evidence, flanks, hit_row = (float(memory[name][at]) for name in self.fresh)
         repeats = self._repeats[column]
-        samples, tied, quanta = values.tolist(), ties.tolist(), scan.quanta[block, :stop, column].tolist()
+        samples, tied, quanta = values.tolist(), ties.tolist(), scan.quanta[block, :, column].tolist()
         for row in range(CONTEXT, stop):
-            value, quantum, age = samples[row - 1], quanta[row], first + row - hit_row
+            value, quantum, age = samples[row - 1], quanta[row - CONTEXT], first + row - hit_row
             if value > top or age > _FORGOTTEN_ROWS:
                 top = math.nan
             if value != rail and (value == top or tied[row - CONTEXT]):

@@ -22,7 +22,7 @@ class Scan(NamedTuple):
     values: Floats  # NaN where there is no reading.
     sound: Floats  # NaN where it has jumped, too.
     marks: Marks
-    quanta: Floats  # The converter's step, as far as it is known by each row.
+    quanta: Floats  # The converter's step, as far as it is known. Only for the new rows.
     numbers: Integers  # (block,): the number of row 0.
     stops: Integers  # (block,): where each block ends.
-    hindsight: int  # How many rows before the newest have no result yet.
+    hindsight: int  # How many rows before a sample can still be marked, since they have no result yet.

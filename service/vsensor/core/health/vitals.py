@@ -17,12 +17,12 @@ from vsensor.core.windows import Extent
 
 class Vitals:
     def __init__(self, sensors: Sequence[Sensor], std: Floats, history: int, lookahead: int) -> None:
-        self._span, self._lookahead, channels = history + lookahead, lookahead, len(sensors)
+        self._span, self._hindsight, channels = history + lookahead, min(lookahead, CONTEXT), len(sensors)
         self._markers, self._jumps, self._rails = Markers(sensors), Jumps(sensors), Rails(sensors)
         self._holds, self._quanta = Holds(sensors, std), np.array([sensor.quantum for sensor in sensors], np.float32)
         self.fresh = record(
             begun=0.0,
-            grain=np.full(channels, np.inf),  # The smallest step so far: a gateway may round more than training did.
+            grain=np.full(channels, np.inf, np.float32),  # The smallest step yet: a gateway may round coarsely.
             **{name: np.full(channels, value) for name, value in self._jumps.fresh.items()},
             **{name: np.full((2, channels), value) for name, value in self._rails.fresh.items()},
             marks=np.full((self._span, channels), GAP | UNUSABLE, np.uint8),
@@ -54,16 +54,18 @@ class Vitals:
         steps = np.abs(values[:, CONTEXT:] - values[:, CONTEXT - 1 : -1])
         sound = np.where(recent & JUMPED > 0, np.nan, values)
         quanta = self._known_quanta(steps, memory)
-        scan = Scan(values, sound, recent, quanta, numbers, extent.length - skipped, self._lookahead)
+        scan = Scan(values, sound, recent, quanta, numbers, extent.length - skipped, self._hindsight)
         self._jumps(scan, steps, trusted, memory)
         self._holds(scan, steps)
         self._rails(scan, memory)
-        memory["marks"] = marks[np.arange(len(marks))[:, None], (extent.length - span)[:, None] + np.arange(span)]
+        memory["marks"] = marks[:, -span:]
+        for block in np.flatnonzero(extent.length < marks.shape[1]):
+            memory["marks"][block] = marks[block, : extent.length[block]][-span:]
         return marks
 
     def _known_quanta(self, steps: Floats, memory: Memory) -> Floats:
-        quanta = np.empty((len(steps), CONTEXT + steps.shape[1], steps.shape[2]), np.float32)
-        quanta[:, :CONTEXT], quanta[:, CONTEXT:] = memory["grain"][:, None], np.where(steps > 0, steps, np.inf)
-        np.minimum.accumulate(quanta[:, CONTEXT - 1 :], axis=1, out=quanta[:, CONTEXT - 1 :])
-        memory["grain"] = quanta[:, -1]
-        return np.where(quanta < np.inf, np.maximum(quanta, self._quanta), self._quanta)
+        grains = memory["grain"][:, None].copy()
+        if (finer := (steps > 0) & (steps < grains)).any():
+            grains = np.minimum.accumulate(np.where(finer, steps, grains), axis=1)
+            memory["grain"] = grains[:, -1]
+        return np.broadcast_to(np.where(grains < np.inf, np.maximum(grains, self._quanta), self._quanta), steps.shape)
