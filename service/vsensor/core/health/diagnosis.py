@@ -52,6 +52,6 @@ def diagnose(
         return Diagnosis(reason, weight * (2 if excess > _GLARING else 1), swing)
     reason = (
         f"It is {(swing / power) ** 0.5:.0%} off the motion that its neighbours imply: a loose mount, or a change "
-        "in the structure beside it."
+        "in the structure or its load."
     )
     return Diagnosis(reason, weight, relative=relative)

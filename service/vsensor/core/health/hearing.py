@@ -56,10 +56,10 @@ class Hearings:
         allowed = np.maximum(allowed * (found.errors[0] / self._bank.whole.errors[0]), _LEAST_ERROR**2 * seen.level)
 
         baseline, new = state["baseline"], state["age"] == 0
-        response = (baseline @ found.static_gains).reshape(len(state), -1, len(references))
-        shift = seen.shift - baseline + response[np.arange(len(state)), seen.expert]
-        gains = found.static_gains[:, : len(references)]
-        doubt = state["doubt"] + state["doubt"] @ np.square(gains)
+        gains = found.static_gains.reshape(len(references), -1, len(references)).swapaxes(0, 1)  # By expert.
+        chosen = seen.expert, np.arange(len(state))
+        shift = seen.shift - baseline + (baseline @ gains)[chosen]
+        doubt = state["doubt"] + (state["doubt"] @ np.square(gains))[chosen]
         slack = np.where(new, self._first_slack, _LEAST_SHIFT**2) + 4 * doubt
         # What the neighbours share of a slow change is known no better than their vibration.
         slack += 9 * np.maximum(found.errors[0], 0.01) * (np.square(seen.mean - baseline) @ found.shares)
@@ -67,7 +67,7 @@ class Hearings:
             ages = np.minimum(state["age"], USUAL_STEPS) + (step.numbers[some, None] - state["left_at"]) * ~new
             # The whole filter cancels the drift that channels share, and any other lets some of it through.
             own, alone = self._drift.at(ages, new)
-            let_through = np.square(gains - self._bank.whole.static_gains[:, : len(references)])
+            let_through = np.square(gains[0] - self._bank.whole.static_gains[:, : len(references)])
             slack += _DRIFT_SIGMAS**2 * (own + alone @ let_through)
         by_shift = np.square(shift) / (allowed[2] + slack)
         overall, by_gain = np.maximum(seen.swings / allowed[:2], by_shift)

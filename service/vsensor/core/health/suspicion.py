@@ -17,6 +17,7 @@ from vsensor.core.windows import Extent
 _STRIKES = 1.5  # The sum of a channel's log excesses, each counting at most 1, that opens an inquiry.
 _VOTES, _MOST_DEBT = 2.5, 10  # The debt keeps a changed structure from getting a sensor blamed by chance.
 _FORGIVEN = 0.9  # What a step in which all agree leaves of the votes.
+_FEW_WITNESSES = 3  # Two channels agree under many loads, so they convict a third only of a plain fault.
 _AGREEING_STEPS, _MOST_RELAPSES = 8, 5  # Each relapse doubles the steps.
 
 
@@ -94,20 +95,21 @@ class Suspicion:
     def _explain(self, step: Step, at: int, hearing: Hearing, excess: Floats, witnesses: Flags) -> bool:
         """Whether one sensor explains a block's disagreement. With enough votes, it is suspect."""
         state, one = step.state[at], slice(at, at + 1)
-        vote, culprit = inquire(
+        vote, culprit, without = inquire(
             excess, hearing.found.shares, witnesses, lambda rest: self._hear(step, one, rest & self._references)
         )
         if vote < 0:
             state["votes"] = np.maximum(state["votes"] + vote, -_MOST_DEBT)
-        if culprit is None or step.trusted[at, culprit]:
+        if culprit is None or without is None or step.trusted[at, culprit]:
             return False
         shift = hearing.shift[at, culprit] if hearing.by_shift[at, culprit] >= excess[culprit] else None
-        own, implied = hearing.seen.own[at, :, culprit], hearing.seen.implied[at, :, culprit]
+        own, implied = without.seen.own[0, :, culprit], without.seen.implied[0, :, culprit]
         unit, std = self._card.channels[culprit].unit, self._card.scaling.std[culprit]
         if (found := diagnose(own, implied, shift, excess[culprit], std, unit)) is None:
             return True
         # While it is shaken this hard, a structure is the likelier cause of all but a clean change of gain.
-        if not found.weight or (state["flags"][STRONG] and (found.fixed or found.weight < 1)):
+        shaken = state["flags"][STRONG] and (found.fixed or found.weight < 1)
+        if shaken or not found.weight or (found.weight < 1 and witnesses.sum() <= _FEW_WITNESSES):
             return False
         state["votes"][culprit] += vote * found.weight
         if state["votes"][culprit] >= _VOTES:
