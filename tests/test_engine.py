@@ -11,11 +11,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from harm import HARMS, events, harmed
 from support import regimes, save, trained, vibration, vsensor, wander
-from vsensor.core.engine import Track
+from vsensor.core.engine import Engine, Track
 from vsensor.core.results import DISABLED, MEASURED, MISSING, VIRTUAL
 from vsensor.runtime import bundle
 from vsensor.settings import SHIPPED_MODELS
 from vsensor_training.structures.catalogue import simulate
+from vsensor_training.structures.frame import Frame
+from vsensor_training.structures.motions import synthetic_motion
 
 
 @cache
@@ -38,15 +40,24 @@ def farsighted(tmp_path_factory):
     return trained(tmp_path_factory.mktemp("farsighted"), vibration(6000), options=["--lookahead", 100])
 
 
+@pytest.fixture(scope="module")
+def yielding(tmp_path_factory):
+    """A model of the frame shaken past yield, and a recording that is stronger still."""
+    ground, step = synthetic_motion(np.random.default_rng(0))
+    scale = 557.5 / 0.2 / np.abs(Frame().shake(0.01 * ground, step)[:, 3] / 0.01).max()
+    *taught, test = (Frame().shake(scale * n / 10 * ground, step).astype(np.float32) for n in range(3, 9))
+    return trained(tmp_path_factory.mktemp("yielding"), *taught, options=["--references", "ch0,ch1"]), test[:2600]
+
+
 def nrmse(estimate, truth):
     return np.sqrt(np.mean((estimate - truth) ** 2)) / truth.std()
 
 
-@pytest.mark.parametrize("model", ["six-dof", "beam", "frame", "gated", "farsighted"])
+@pytest.mark.parametrize("model", ["six-dof", "beam", "frame", "gated", "farsighted", "yielding"])
 @given(cuts=st.sets(st.integers(1, 2599), max_size=30), harms=HARMS)
-def test_cutting_and_batching_change_nothing(gated, farsighted, model, cuts, harms):
+def test_cutting_and_batching_change_nothing(gated, farsighted, yielding, model, cuts, harms):
     own = {"gated": (gated, regimes(2600, 1) + wander(2600, 1)), "farsighted": (farsighted, vibration(2600, 1))}
-    engine, samples = own.get(model) or shipped(model)
+    engine, samples = (own | {"yielding": yielding}).get(model) or shipped(model)
     samples, span = harmed(samples, harms), engine.card.history + engine.card.lookahead
     whole, record = engine.run_record(samples), engine.record_block(samples)
     singles = range(harms[0][2], harms[0][2] + 24)
@@ -70,6 +81,19 @@ def test_each_shipped_network_estimates_a_recording_it_never_saw(structure, limi
     target = engine.card.names.index(network.target)
     assert network.is_served
     assert nrmse(engine.run_record(samples, [target]).value[50:, target], samples[50:, target]) < limit
+
+
+def test_peaks_past_yield_are_corrected_and_nothing_else(yielding):
+    engine, truth = yielding
+    filters = engine.card.filters
+    assert [bool(law.peaks) for law in filters.laws] == [False, False, False, True]
+    laws = [law.model_copy(update={"peaks": None}) for law in filters.laws]
+    card = engine.card.model_copy(update={"filters": filters.model_copy(update={"laws": laws})})
+    plain = Engine(card, engine.estimator.bank.precisions, [])
+    with_peaks, without = (one.run_record(truth, [3]).value[:, 3] for one in (engine, plain))
+    changed = with_peaks != without
+    assert 0 < changed.mean() < 0.25
+    assert np.std((with_peaks - truth[:, 3])[changed]) < 0.8 * np.std((without - truth[:, 3])[changed])
 
 
 def test_no_linear_estimate_reads_its_own_channel(rig):

@@ -1,6 +1,7 @@
 """The error band, from cross-validation."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from vsensor.core.card import Law
 from vsensor.core.engine import Engine
 from vsensor.core.filters import convolve, shares, solve
 from vsensor.core.results import Floats
+from vsensor_training.peaks import Run, fit_peaks
 from vsensor_training.problem import CHOOSING, Choice, Problem, training_sums
 from vsensor_training.scores import BAND_SIGMAS
 from vsensor_training.tolerances import fit_tolerance, healthy_steps
@@ -45,25 +47,35 @@ def fit_laws(problem: Problem, grams: Sequence[Floats], choice: Choice, follows:
     return laws
 
 
-def calibrate(problem: Problem, engine_without: Callable[[int], Engine]) -> list[dict[str, object]]:
-    """Each channel's fields of `Law` that come from running the engine on folds that it was not fitted to.
-
-    `widen` is the factor on its variance at which the band holds 95% while it is failed.
-    """
+def calibrate(problem: Problem, engine_without: Callable[[int], Engine], with_peaks: bool) -> list[dict[str, object]]:
+    """Each channel's fields of `Law` that come from running the engine on folds that it was not fitted to."""
     dataset, steps = problem.dataset, []
     ratios: list[list[Floats]] = [[] for _ in dataset.channels]
+    runs: list[list[list[Run]]] = [[] for _ in dataset.channels]
     for fold in CHOOSING:
         engine = engine_without(fold)
         steps.append(healthy_steps(problem, engine, fold))
         some = stretches(dataset, fold, affordable_rows(engine, _ROWS_A_FOLD))
-        truth = dataset.samples[rows_of(some)]
-        for column, found in enumerate(ratios):
+        truth, cuts = dataset.samples[rows_of(some)], np.cumsum([stop - start for _, start, stop in some])[:-1]
+        # The estimates at a recording's ends, which are padded, may have peaks that nothing in the structure made.
+        margin = engine.card.history + engine.card.lookahead
+        inner = [span.start + margin <= start and stop <= span.stop - margin for span, start, stop in some]
+        for column, std in enumerate(dataset.scaling.std):
             cells = trial(engine, dataset.samples, some, [column])[:, column]
-            ratio = np.abs(cells["estimate"] - truth[:, column]) / cells["sigma"]
-            found.append(ratio[np.isfinite(ratio)])
-    pooled = [np.concatenate(found) for found in ratios]
-    widenings = [max(float(np.quantile(r, 0.95) / BAND_SIGMAS) ** 2, 1e-6) if len(r) else 1 for r in pooled]
+            ratios[column].append(np.abs(cells["estimate"] - truth[:, column]) / cells["sigma"])
+            both = np.array([cells["estimate"], truth[:, column]], float) / std
+            runs[column].append([(run[0], run[1]) for run in compress(np.split(both, cuts, axis=1), inner)])
     return [
-        {"widen": widen, "tolerances": tuple(fit_tolerance(swing, levels) for swing in swings)}
-        for widen, (*swings, levels) in zip(widenings, np.concatenate(steps, axis=1).transpose(2, 0, 1), strict=True)
+        {
+            "widen": _widening(np.concatenate(ratios[column])),
+            "tolerances": tuple(fit_tolerance(swing, levels) for swing in swings),
+            "peaks": fit_peaks(runs[column]) if with_peaks else None,
+        }
+        for column, (*swings, levels) in enumerate(np.concatenate(steps, axis=1).transpose(2, 0, 1))
     ]
+
+
+def _widening(ratios: Floats) -> float:
+    """The factor on a failed channel's variance at which its band holds 95%, from its errors over their sigmas."""
+    known = ratios[np.isfinite(ratios)]
+    return max(float(np.quantile(known, 0.95) / BAND_SIGMAS) ** 2, 1e-6) if len(known) else 1

@@ -13,12 +13,14 @@ from vsensor.core.filters import convolve
 from vsensor.core.offsets import STEP
 from vsensor.core.results import Floats, Integers
 from vsensor_training.dataset import HELD_OUT
+from vsensor_training.generalist import generalist_ridge, tapered
 from vsensor_training.grams import gram, normalised, precision
 from vsensor_training.problem import CHOOSING, MAX_WEIGHTS, WORTHWHILE, Choice, Problem, training_sums
 from vsensor_training.trials import Stretch, trial
 
-_MAX_REGIMES = 8
+_MAX_REGIMES, _MAX_FILES = 8, 32
 _MAX_CELLS = 2000  # Regimes are assigned to cells of a step or more.
+_EXACT = 1e-8  # A squared NRMSE that no one needs bettered.
 _SCREENING_HISTORY = 15
 _POOLINGS = (0.1, 1e-4)  # How much of the first expert's covariance each of the others borrows.
 _SHARPNESSES = (3.0, 10.0)
@@ -26,15 +28,19 @@ _SHARPNESSES = (3.0, 10.0)
 
 @dataclass(frozen=True)
 class Experts:
-    """The first expert is fitted to all rows. `regimes` gives each row's further one, counted from 0."""
+    """The first expert is fitted to all rows. `regimes` gives each row's further one, counted from 0.
+
+    `generalist` is the ridge of a last one, if there is any.
+    """
 
     regimes: Integers = field(default_factory=lambda: np.zeros(0, int))
     pooling: float = 0
     sharpness: float = 0
+    generalist: float = 0
 
     @property
     def count(self) -> int:
-        return int(self.regimes.max(initial=-1)) + 2
+        return int(self.regimes.max(initial=-1)) + 2 + bool(self.generalist)
 
 
 Assemble = Callable[[Choice, Experts, Floats], Engine]
@@ -46,14 +52,17 @@ class ExpertFits:
     def __init__(self, problem: Problem, choice: Choice, experts: Experts) -> None:
         self._ridge = choice.ridge
         self.everything = problem.grams(choice)
-        self._regimes = [problem.grams(choice, experts.regimes == regime) for regime in range(experts.count - 1)]
+        self._regimes = [problem.grams(choice, experts.regimes == regime) for regime in np.unique(experts.regimes)]
+        self._tapers = [tapered(experts.generalist, choice.history, problem.lookahead)] * bool(experts.generalist)
 
     def precisions(self, fold: int | None, pooling: float) -> Floats:
         pooled = training_sums(self.everything, fold)
-        fits = np.empty((1 + len(self._regimes), *(pooled.shape[1::-1] * 2)))
+        fits = np.empty((1 + len(self._regimes) + len(self._tapers), *(pooled.shape[1::-1] * 2)))
         fits[0] = precision(pooled, self._ridge)
-        for fit, grams in zip(fits[1:], self._regimes, strict=True):
+        for fit, grams in zip(fits[1:], self._regimes, strict=False):
             fit[:] = precision(normalised(training_sums(grams, fold) + pooling * pooled), self._ridge)
+        for taper in self._tapers:
+            fits[-1] = precision(pooled, taper)
         return fits
 
 
@@ -61,14 +70,15 @@ def choose_experts(problem: Problem, choice: Choice, assemble: Assemble, seed: i
     """Screen ways to split the rows with a short filter, then confirm the best with the longest that memory allows."""
     short = replace(choice, history=min(choice.history, _SCREENING_HISTORY))
     single = _best_gate(problem, short, Experts(), assemble)[0]
+    if single < _EXACT:
+        return choice, Experts()
     splits = (Experts(regimes) for regimes in _splits(problem, short, seed))
     screened = [
         _best_gate(problem, short, split, assemble, _POOLINGS[:1], _SHARPNESSES[:1])
         for split in splits
         if _fits_in_memory(problem, short.history, split)
     ]
-    # Each expert costs as much as the first, so each must earn its place.
-    loss, experts = min(screened, key=lambda found: found[0] * 1.01 ** found[1].count, default=(np.inf, Experts()))
+    loss, experts = min(screened, key=lambda found: found[0] * _cost(found[1].count), default=(np.inf, Experts()))
     if loss > single:
         return choice, Experts()
     (loss, experts), gated = _best_gate(problem, short, experts, assemble, _POOLINGS, _SHARPNESSES), short
@@ -80,6 +90,20 @@ def choose_experts(problem: Problem, choice: Choice, assemble: Assemble, seed: i
             loss, gated = found, longer
         single = min(single, _best_gate(problem, choice, Experts(), assemble)[0])
     return (gated, experts) if loss < WORTHWHILE * single else (choice, Experts())
+
+
+def with_generalist(problem: Problem, choice: Choice, experts: Experts) -> Experts:
+    ridge = generalist_ridge(problem, choice)
+    more = replace(experts, sharpness=experts.sharpness or _SHARPNESSES[-1], generalist=ridge)
+    return more if ridge and _fits_in_memory(problem, choice.history, more) else experts
+
+
+def _cost(experts: int) -> float:
+    """Each expert costs as much as the first, so each must earn its place: past the usual number, by more.
+
+    Many are had only one a file, and those look better than they are, since a file's folds are alike.
+    """
+    return 1.01**experts * 1.08 ** max(experts - 1 - _MAX_REGIMES, 0)
 
 
 def _fits_in_memory(problem: Problem, history: int, experts: Experts) -> bool:
@@ -148,7 +172,7 @@ def _splits(problem: Problem, choice: Choice, seed: int) -> Iterator[Integers]:
         return spread(labels)
 
     pooled, errors = misfit(weights)
-    if 1 < files <= _MAX_REGIMES:
+    if 1 < files <= _MAX_FILES:
         yield problem.dataset.recordings_of(np.arange(rows))
     levels = problem.levels[starts]
     order = np.argsort(levels)

@@ -13,7 +13,7 @@ from vsensor_training import conditioning
 from vsensor_training.calibration import calibrate, fit_laws
 from vsensor_training.dataset import HELD_OUT, Dataset
 from vsensor_training.drift import measure_drift
-from vsensor_training.experts import ExpertFits, Experts, choose_experts
+from vsensor_training.experts import ExpertFits, Experts, choose_experts, with_generalist
 from vsensor_training.options import Options
 from vsensor_training.problem import Choice, Problem, training_sums
 from vsensor_training.tuning import tune, without_harmful_references
@@ -91,6 +91,7 @@ def fit_filters(
         choice = choice if options.references else without_harmful_references(problem, choice)
         stage("experts")
         choice, experts = choose_experts(problem, choice, bare_engine, options.seed)
+        experts = with_generalist(problem, choice, experts)
         fits = ExpertFits(problem, choice, experts)
 
     stage("error band")
@@ -100,7 +101,11 @@ def fit_filters(
     if options.kind == "adaptive":
         following = {"follow_steps": drift.follow_steps, "drifts": drift.drifts}
     card = assemble(choice, experts, laws, dataset.scaling, **following)
-    limits = calibrate(problem, lambda fold: Engine(card, fits.precisions(fold, experts.pooling), [], watching=False))
+    limits = calibrate(
+        problem,
+        lambda fold: Engine(card, fits.precisions(fold, experts.pooling), [], watching=False),
+        with_peaks=options.kind == "adaptive" and not band_hz,
+    )
     laws = [law.model_copy(update=fields) for law, fields in zip(laws, limits, strict=True)]
     card = assemble(choice, experts, laws, dataset.scaling, **following)
     served, blind = (Bundle(card, fits.precisions(fold, experts.pooling), baselines[fold]) for fold in baselines)

@@ -42,11 +42,11 @@ def normalised(sums: Floats) -> Floats:
     return sums
 
 
-def precision(covariance: Floats, ridge: float) -> Floats:
-    """An expert, as `vsensor.core.filters` takes it."""
+def precision(covariance: Floats, ridge: float | Floats) -> Floats:
+    """An expert, as `vsensor.core.filters` takes it. The ridge may be given for each tap."""
     taps, channels = covariance.shape[:2]
     matrix = covariance.transpose(1, 0, 3, 2).copy().reshape(taps * channels, -1).T  # LAPACK's order.
-    matrix[np.diag_indices_from(matrix)] += ridge
+    matrix[np.diag_indices_from(matrix)] += np.broadcast_to(ridge, (channels, taps)).ravel()
     factor, failed = lapack.dpotrf(matrix, overwrite_a=True)
     if failed:  # Rounding in the sums has outweighed the ridge.
         return precision(covariance, 10 * ridge)

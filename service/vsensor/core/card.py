@@ -62,6 +62,14 @@ class Tolerance(Part):
     highest: Positive = 1
 
 
+class PeakLaw(Part):
+    """The correction is the weights times what the estimate had beyond the threshold 0, 1, 2, ... strides ago."""
+
+    threshold: Positive
+    stride: Annotated[int, Field(ge=1, le=8)]
+    weights: Annotated[list[float], Field(max_length=9)]
+
+
 class Law(Part):
     """How one channel's error behaves, from cross-validation. Variances are of standardised signals."""
 
@@ -71,6 +79,7 @@ class Law(Part):
     gain: Positive
     widen: Positive = 1
     tolerances: tuple[Tolerance, Tolerance, Tolerance] = (Tolerance(),) * 3  # Of its swing, its gain and its mean.
+    peaks: PeakLaw | None = None
     drift: Drift = Drift()  # With every reference usable.
     drift_alone: Drift = Drift()  # With none of those that share it.
     shares_drift: bool = True  # Whether it moves with its neighbours' slow changes.

@@ -15,6 +15,7 @@ from vsensor.core.health.suspicion import Suspicion
 from vsensor.core.health.vitals import Vitals
 from vsensor.core.networks import Graph, predict
 from vsensor.core.offsets import STEP, Memory, record
+from vsensor.core.peaks import Peaks
 from vsensor.core.results import ALERTS, CELL, Flags, Floats, Integers, Mode, Outcome
 from vsensor.core.windows import Extent, padded, window_sums
 
@@ -72,6 +73,7 @@ class Engine:
         self.card = card
         names = card.names
         self.estimator = Estimator(card.filters, np.isin(names, card.filters.references), precisions)
+        self._peaks = Peaks(card.filters.laws)
         self._span = card.history + card.lookahead
         self._mean, self._std = np.array(card.scaling.mean), np.array(card.scaling.std)
         self._networks = [
@@ -79,7 +81,7 @@ class Engine:
             for network, graph in zip(card.networks, graphs, strict=True)
             if network.is_served
         ]
-        self._watch, parts = None, {"estimator": self.estimator.fresh}
+        self._watch, parts = None, {"estimator": self.estimator.fresh, "peaks": self._peaks.fresh}
         if watching:
             if card.history < watched_history(card.filters):
                 raise ValueError("the history is too short to find faults with")
@@ -164,7 +166,7 @@ class Engine:
             verdicts = Verdicts(np.zeros((len(blocks), rows, len(self._mean) + len(ALERTS)), bool))
         signals[bad] = 0
 
-        estimates = self._estimate(signals, bad, extent, verdicts, memory["estimator"], wait)
+        estimates = self._estimate(signals, bad, extent, verdicts, memory, wait)
         values = (estimates.value * self._std + self._mean).astype(np.float32)
         sigmas = (np.sqrt(estimates.variance) * self._std).astype(np.float32)
         unknown = ~(estimates.known & np.isfinite(values) & np.isfinite(sigmas))
@@ -198,8 +200,19 @@ class Engine:
         first, end = extent.first[:, None] + filters.history, extent.end[:, None] - filters.lookahead
         outside, rows = (numbers < first) | (numbers >= end), self._rows_of(filters, length)
         estimates = self.estimator(
-            signals[:, rows], bad[:, rows], steps, outside if outside.any() else None, verdicts, memory, wait
+            signals[:, rows],
+            bad[:, rows],
+            steps,
+            outside if outside.any() else None,
+            verdicts,
+            memory["estimator"],
+            wait,
         )
+        if columns := self._peaks.columns:
+            swings = np.where(estimates.known[..., columns], estimates.swing[..., columns], 0)
+            corrections = self._peaks(swings, indexes, extent.length - self._span, memory["peaks"])
+            estimates.value[..., columns] += corrections
+            estimates.variance[..., columns] += np.square(corrections / 2)  # Training has few peaks to learn from.
         self._apply_networks(signals, bad, verdicts.flags[..., SUSPECTS], indexes, estimates)
         return estimates
 

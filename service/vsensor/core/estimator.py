@@ -18,6 +18,7 @@ from vsensor.core.results import Flags, Floats, Integers
 from vsensor.core.windows import window_sums
 
 _GATE_RATE = 0.5  # The weight of the newest step.
+_EXACT, _HANDICAP = 3, 1.5  # Logs of ratios of squared errors.
 _SURPRISE_RATE = 0.4
 _SURPRISE_RANGE = (0.25, 1e6)  # Quiet neighbours prove less than noisy ones, so the band narrows only so far.
 # The healthy channels show little of what a changed structure or load does at a failed one. So under a mismatch, sigma
@@ -29,6 +30,7 @@ class Estimates(NamedTuple):
     """(block, row, channel) arrays. A block is `unsolved` if it met a set of failures that was not waited for."""
 
     value: Floats
+    swing: Floats  # The value less its offset.
     variance: Floats
     known: Flags
     unsolved: list[int]
@@ -39,6 +41,9 @@ class Estimator:
         self.bank, self._settings = FilterBank(settings, references, precisions), settings
         self._experts, channels = precisions.shape[:2]
         self._floor, self._gain, self._widen = np.array([(law.floor, law.gain, law.widen) for law in settings.laws]).T
+        # An expert that fitted its own load case all but exactly is for that load alone, so it must win clearly.
+        fits = np.log(self.bank.whole.errors[:, references]).mean(axis=1)
+        self._handicaps = np.clip(fits[0] - fits - _EXACT, 0, _HANDICAP)
         self._offsets = Offsets(settings, settings.follow_steps) if settings.follow_steps else None
         fields: dict[str, Any] = {"step": -1.0, "surprise": np.ones(channels)} | dict.fromkeys(
             ("count", "ratios"), np.zeros(channels)
@@ -91,26 +96,27 @@ class Estimator:
         mean = window_sums(signals, taps).reshape(-1, channels) / taps if self._offsets else power
         if padded is not None:
             good &= ~padded.reshape(-1, 1)
-        value, variance = np.zeros_like(own), np.zeros_like(own)
+        value, offset, variance = np.zeros((3, *own.shape))
         turns = steps - steps[:, :1]
         for turn in range(turns.max() + 1):
             taken = (turns == turn) & (steps >= 0)
             at = slice(None) if taken.all() else np.flatnonzero(taken)
             part = _Rows(owner[at], which[at], filters, outputs[at], own[at], good[at], power[at], mean[at])
             baselines = {block: to for (block, row), to in verdicts.baselines.items() if turns[block, row] == turn}
-            value[at], variance[at], level = self._step(part, steps.ravel()[at], baselines, memory)
+            value[at], offset[at], variance[at], level = self._step(part, steps.ravel()[at], baselines, memory)
             if (mismatch := flags[at, MISMATCH, None]).any():
                 variance[at] += mismatch * (variance[at] * (_MISMATCH_WIDTH**2 - 1) + _MISMATCH_ERROR**2 * level)
             if padded is not None:  # Repeated rows are not what happened: they are noise as strong as the motion.
                 variance[at] += level * (1 + part.of("noise_gains")) * padded.reshape(-1, 1)[at]
         known = np.array([found.determined for found in filters])[which]
         shape = (blocks, rows, channels)
-        return Estimates(value.reshape(shape), variance.reshape(shape), known.reshape(shape), unsolved)
+        value, offset, variance = (array.reshape(shape) for array in (value, offset, variance))
+        return Estimates(value, value - offset, variance, known.reshape(shape), unsolved)
 
     def _step(
         self, part: "_Rows", steps: Integers, baselines: dict[int, Baseline], memory: Memory
-    ) -> tuple[Floats, Floats, Floats]:
-        """Rows that, for each block, lie in one step of the grid. Returns their value, variance and level.
+    ) -> tuple[Floats, Floats, Floats, Floats]:
+        """Rows that, for each block, lie in one step of the grid. Returns their value, offset, variance and level.
 
         The blocks that have `baselines` go back to them: what they followed was a sensor's bias.
         """
@@ -152,7 +158,7 @@ class Estimator:
             sums["signals"] = part.own * part.good
         for name, terms in sums.items():
             memory[name][present] += np.add.reduceat(terms, firsts, dtype=float)
-        return value, variance, level
+        return value, memory["offset"][block, 0] if offsets else np.zeros(1), variance, level
 
     def _learn(self, memory: Memory, steps: Integers, part: "_Rows", rows: Integers) -> Memory:
         """Close a step. `rows` are the first of the next one."""
@@ -180,7 +186,8 @@ class Estimator:
         total = evidence.sum(axis=2)
         misfit = (evidence * np.log(swings + 1e-30)).sum(axis=2) / np.maximum(total, 1e-9)
         memory["misfit"] += _GATE_RATE * evidence.max(axis=2) * (misfit - memory["misfit"])
-        odds = np.exp(self._settings.sharpness * (memory["misfit"].min(axis=1, keepdims=True) - memory["misfit"]))
+        cost = memory["misfit"] + self._handicaps
+        odds = np.exp(self._settings.sharpness * (cost.min(axis=1, keepdims=True) - cost))
         memory["gate"] = np.where(total > 0, odds / odds.sum(axis=1, keepdims=True), memory["gate"])
 
 
