@@ -21,7 +21,7 @@ bench: .venv/has-all
 # The hyperparameters are the papers'; the steps are fewer.
 models: .venv/has-all
 	for structure in six-dof beam frame; do $(BIN)/vsensor simulate $$structure --out build/$$structure || exit; done
-	$(BIN)/vsensor train build/six-dof/train-*.npz --out models/six-dof --kind response-cnn --target dof4 \
+	$(BIN)/vsensor train build/six-dof/train-all.npz --out models/six-dof --kind response-cnn --target dof4 \
 		--references dof1,dof3,dof5 --window 15 --kernel1 6 --kernel2 5 --filters 10 --hidden 5 --steps 50000
 	$(BIN)/vsensor train build/beam/train-*.npz --out models/beam --kind response-cnn --target loc06 \
 		--references loc03,loc05,loc07,loc09,loc11,loc13 --window 40 --kernel1 20 --kernel2 8 --filters 40 \

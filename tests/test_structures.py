@@ -5,7 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import SHARED, needs_shared, vsensor
 from vsensor.recordings import read
 from vsensor.recordings.at2 import read_at2
-from vsensor_training.structures import beam, six_dof
+from vsensor_training.structures import beam, plate, six_dof
+from vsensor_training.structures.catalogue import simulate
 from vsensor_training.structures.frame import Frame
 
 
@@ -29,6 +30,31 @@ def test_the_beam_resonates_as_the_closed_form_says():
     response = beam.accelerations(np.sin(omega * np.arange(60_000) / 2048), location=7)
     shape = np.sin(np.pi * (np.array([7, *beam.SENSORS]) - 1) / 13)
     assert_allclose(np.abs(response[-2000:]).max(axis=0), 2 * shape[0] * shape[1:] / (0.02 * 9.42), rtol=2e-3)
+
+
+def test_the_plate_has_the_frequencies_of_a_square_cantilever():
+    # Leissa, "Vibration of Plates", for a Poisson's ratio of 0.3. His are upper bounds from a Ritz solution.
+    rigidity, mass = 72e9 * 0.005**3 / (12 * 0.91), 2690 * 0.005
+    assert_allclose(plate.modes()[0][:5] * np.sqrt(mass / rigidity), [3.494, 8.547, 21.44, 27.46, 31.17], rtol=0.01)
+
+
+def test_the_plate_is_clamped_along_its_first_nodes_and_resonates_with_unit_modal_masses():
+    omegas, shapes = plate.modes()
+    first = shapes[:, 0].reshape(21, 21)
+    assert not shapes[:21].any()
+    assert_allclose(first, first[:, ::-1], atol=1e-6)
+    # The first mode is nearly a cantilever beam's, whose tip moves by 2 / sqrt(mass).
+    assert abs(first[-1].mean()) == pytest.approx(2 / np.sqrt(2690 * 0.005), rel=0.01)
+    response = plate.accelerations(np.sin(omegas[0] * np.arange(40_000) / 1000)[:, None], [431])
+    expected = shapes[430, 0] * shapes[np.array(plate.SENSORS) - 1, 0] / 0.02
+    assert_allclose(np.abs(response[-2000:]).max(axis=0), expected, rtol=0.01)
+
+
+@pytest.mark.parametrize(("structure", "count"), [("six-dof", 6), ("plate", 20)])
+def test_the_training_recording_is_the_sum_of_the_separate_load_cases(structure, count):
+    total, *parts = (r.data for r in simulate(structure, seed=0) if r.path.name.startswith("train"))
+    assert len(parts) == count
+    assert_allclose(np.sum(parts, axis=0), total, atol=1e-5 * np.abs(total).max())
 
 
 def test_the_frame_has_the_frequencies_of_its_opensees_model():

@@ -45,4 +45,5 @@ class Options:
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     seed: int = 0
     schedule: Schedule | None = None
+    wavelets: bool = True  # Whether `cwt-cnn` sees its bands.
     shape: ResponseShape = field(default_factory=ResponseShape)

@@ -1,22 +1,40 @@
 """Truth beside estimate, as inline SVG."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from html import escape
 
 import numpy as np
 from scipy.signal import welch
 
 from vsensor.core.results import Floats
-from vsensor_training.scores import BAND_SIGMAS, Outcome
+from vsensor_training.scores import BAND_SIGMAS
 
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 520, 210, 62, 22, 36
 _SHOWN_ROWS = 240
+STYLE = """svg { font-size: 11px; fill: #505a66 } polyline { fill: none; stroke-width: 1.3 } .grid { stroke: #e4e8ec }
+.band { fill: #f6d3b8 } .truth { stroke: #1c2430 } .estimate { stroke: #c8500a; stroke-dasharray: 4 2 }"""
+SHEET_HEAD = '<svg xmlns="http://www.w3.org/2000/svg" class="vsensor" font-family="sans-serif" '
 
 
-def time_plot(outcome: Outcome, rate_hz: float, unit: str) -> str:
+def sheet(plots: Sequence[str], caption: str) -> str:
+    """A file of plots, two to a row."""
+    width, height = 2 * _WIDTH, -(-len(plots) // 2) * (_HEIGHT + _TOP) + _BOTTOM
+    placed = (
+        f'<svg x="{at % 2 * _WIDTH}" y="{at // 2 * (_HEIGHT + _TOP) + _BOTTOM}" width="{_WIDTH}" height="{_HEIGHT}">'
+        f"{plot}</svg>\n"
+        for at, plot in enumerate(plots)
+    )
+    return (
+        f'{SHEET_HEAD}viewBox="0 0 {width} {height}"><style>{STYLE}</style>\n'
+        f'<rect width="{width}" height="{height}" fill="white"/>'
+        f'<text x="{_LEFT}" y="18" font-size="13">{escape(caption)}</text>\n{"".join(placed)}</svg>\n'
+    )
+
+
+def time_plot(truth: Floats, estimate: Floats, sigma: Floats, rate_hz: float, unit: str) -> str:
     """The rows around the largest swing, with the band."""
-    scored = np.isfinite(outcome.estimate - outcome.truth)
-    truth, estimate, sigma = (values[scored] for values in outcome[1:])
+    scored = np.isfinite(estimate - truth)
+    truth, estimate, sigma = (values[scored] for values in (truth, estimate, sigma))
     start = max(min(int(np.abs(truth - truth.mean()).argmax()) - _SHOWN_ROWS // 2, len(truth) - _SHOWN_ROWS), 0)
     truth, estimate, sigma = (values[start : start + _SHOWN_ROWS] for values in (truth, estimate, sigma))
     band = (estimate - BAND_SIGMAS * sigma, estimate + BAND_SIGMAS * sigma)
@@ -31,9 +49,9 @@ def time_plot(outcome: Outcome, rate_hz: float, unit: str) -> str:
     )
 
 
-def spectrum_plot(outcome: Outcome, rate_hz: float, unit: str) -> str:
-    scored = np.isfinite(outcome.estimate - outcome.truth)
-    both = np.array([outcome.truth[scored], outcome.estimate[scored]])
+def spectrum_plot(truth: Floats, estimate: Floats, rate_hz: float, unit: str) -> str:
+    scored = np.isfinite(estimate - truth)
+    both = np.array([truth[scored], estimate[scored]])
     frequencies, densities = welch(both, rate_hz, nperseg=min(512, both.shape[1]))
     truth, estimate = np.log10(np.maximum(densities, max(densities.max() * 1e-9, 1e-300)))
     return _plot(frequencies, truth, estimate, None, "Hz", f"({unit or 'unit'})²/Hz", lambda power: f"{10**power:.0e}")

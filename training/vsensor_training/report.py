@@ -5,7 +5,7 @@ from html import escape
 
 from vsensor.core.card import Card
 from vsensor_training import tables
-from vsensor_training.plots import spectrum_plot, time_plot
+from vsensor_training.plots import STYLE, spectrum_plot, time_plot
 from vsensor_training.scores import WOHLER_EXPONENT, Outcome
 
 HEAD = '<!doctype html>\n<html lang="en"><meta charset="utf-8"><meta name="generator" content="vsensor">\n'
@@ -13,10 +13,8 @@ _STYLE = """<meta name="viewport" content="width=device-width, initial-scale=1">
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430; max-width: 1080px; margin: 2em auto; padding: 0 1em }
 .table { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 td, th { padding: .25em .8em; text-align: left; border-bottom: 1px solid #dde2e8 }
-h3 { margin: 1.2em 0 .2em } svg { width: 520px; max-width: 100%; font-size: 11px; fill: #505a66 }
-polyline { fill: none; stroke-width: 1.3 } .grid { stroke: #e4e8ec } .band { fill: #f6d3b8 }
-.truth { stroke: #1c2430 } .estimate { stroke: #c8500a; stroke-dasharray: 4 2 }
-</style>"""
+h3 { margin: 1.2em 0 .2em } svg { width: 520px; max-width: 100% }
+"""
 
 
 def render(card: Card, outcomes: Mapping[str, Outcome], basis: str) -> str:
@@ -29,11 +27,12 @@ def render(card: Card, outcomes: Mapping[str, Outcome], basis: str) -> str:
         )
     plots = [
         f"<h3>{escape(channel.name)}</h3>"
-        + "".join(plot(outcomes[channel.name], card.rate_hz, channel.unit) for plot in (time_plot, spectrum_plot))
-        for channel in card.channels
-        if scores[channel.name].nrmse is not None
+        + time_plot(truth, estimate, sigma, card.rate_hz, channel.unit)
+        + spectrum_plot(truth, estimate, card.rate_hz, channel.unit)
+        for channel, (score, truth, estimate, sigma) in zip(card.channels, outcomes.values(), strict=True)
+        if score.nrmse is not None
     ]
-    return f"""{HEAD}<title>Virtual sensors: {card.kind} {escape(card.version)}</title>{_STYLE}
+    return f"""{HEAD}<title>Virtual sensors: {card.kind} {escape(card.version)}</title>{_STYLE}{STYLE}</style>
 <h1>Which sensors are covered</h1>
 <p>The {card.kind} model {escape(card.version)}, at {card.rate_hz:g} Hz. {escape(basis)}{band}
 {_table(tables.cover(scores))}

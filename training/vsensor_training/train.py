@@ -98,5 +98,5 @@ def _design(options: Options, dataset: Dataset, lookahead: int, targets: list[in
             "Install the train extra: pip install '.[train]' in a checkout."
         ) from error
     if options.kind == "cwt-cnn":
-        return CwtCnn(dataset.rate_hz, options.band_hz, lookahead)
+        return CwtCnn(dataset.rate_hz, options.band_hz, lookahead, options.wavelets)
     return ResponseCnn(options.shape, lookahead)

@@ -109,13 +109,17 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     )
 
     simulate = command("simulate", "Write recordings of a simulated structure.")
-    simulate.add_argument("structure", choices=["six-dof", "beam", "frame"])
+    simulate.add_argument("structure", choices=["six-dof", "plate", "beam", "frame"])
     simulate.add_argument("--out", type=Path, required=True, metavar="DIR")
-    simulate.add_argument("--seed", type=_seed, default=0)
-    simulate.add_argument(
-        "--motions", type=Path, metavar="DIR", help="frame: PEER AT2 records in place of synthetic ones"
-    )
     simulate.add_argument("--scale", type=_positive, help="frame: what multiplies the ground motions (default: 0.2)")
+
+    reproduce = command("reproduce", "Rerun one of the papers' studies, and print our figures beside the published.")
+    reproduce.add_argument("study", choices=["six-dof", "plate", "beam", "activations", "frame"])
+    reproduce.add_argument("--plot", type=Path, metavar="FILE", help="(default: STUDY.svg)")
+    reproduce.add_argument("--json", action="store_true", help="print JSON in place of tables")
+    for each in (simulate, reproduce):
+        each.add_argument("--seed", type=_seed, default=0)
+        each.add_argument("--motions", type=Path, metavar="DIR", help="frame: PEER AT2 records, not synthetic ones")
     return parser.parse_args(words)
 
 
@@ -161,6 +165,9 @@ def _training(parser: _Parser) -> None:
     add("--batch-size", type=_count, metavar="N", help="(100, 32)")
     add("--learning-rate", type=_positive, metavar="X", help="at the first step (0.001, 0.003)")
     add("--patience", type=_count, metavar="N", help="stop after N steps with no gain (a quarter of the steps)")
+
+    add = parser.add_argument_group("cwt-cnn").add_argument
+    add("--no-cwt", action="store_true", default=None, help="give it zeros in place of the wavelet bands")
 
     add = parser.add_argument_group("response-cnn").add_argument
     add("--window", type=_count, metavar="N", help="n_t, the rows it sees (24)")

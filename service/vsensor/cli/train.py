@@ -28,6 +28,7 @@ def run(arguments: Namespace) -> None:
     for network in card.networks:
         chosen = "" if options.references else " (chosen from the data)"
         band = f", wavelets {network.wavelet.low_hz:g} to {network.wavelet.high_hz:g} Hz" if network.wavelet else ""
+        band = band if options.wavelets else ", no wavelets"
         print(
             f"{card.kind} for {network.target}: references {', '.join(network.references)}{chosen}{band}; "
             f"{network.steps_run} steps; the graph matches Keras to {network.export_error:.1e} of the RMS."
@@ -62,6 +63,7 @@ def _options(arguments: Namespace) -> Options:
         lookahead=arguments.lookahead,
         band_hz=given(["band"], kind != "response-cnn").get("band"),
         ranges=dict(arguments.range),
+        wavelets=not given(["no_cwt"], kind == "cwt-cnn"),
         seed=arguments.seed,
         schedule=replace(SCHEDULES[kind], **schedule) if schedule else None,
         shape=ResponseShape(**given([field.name for field in fields(ResponseShape)], kind == "response-cnn")),

@@ -4,7 +4,7 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +50,10 @@ class Recording:
     @property
     def names(self) -> list[str]:
         return [channel.name for channel in self.channels]
+
+    def only(self, names: Sequence[str]) -> "Recording":
+        columns = [self.names.index(name) for name in names]
+        return replace(self, data=self.data[:, columns], channels=[self.channels[column] for column in columns])
 
     def sha256(self) -> str:
         with self.path.open("rb") as file:

@@ -30,11 +30,18 @@ def _centred_glorot(shape: tuple[int, ...], dtype: str | None = None) -> Any:
     return weights - keras.ops.mean(weights, axis=tuple(range(len(shape) - 1)))
 
 
+def _inverse(scale: Floats) -> Floats:
+    """A scale of zero stands for an input that the network does not see."""
+    return 1 / np.where(scale > 0, scale, np.inf)
+
+
 class CwtCnn:
     reference_counts = range(2, 3)
     lags = range(-WINDOW // 2, WINDOW // 2)
 
-    def __init__(self, rate_hz: float, band_hz: tuple[float, float] | None, lookahead: int) -> None:
+    def __init__(
+        self, rate_hz: float, band_hz: tuple[float, float] | None, lookahead: int, wavelets: bool = True
+    ) -> None:
         lowest_hz, highest_hz = _CYCLES * rate_hz / _MAX_PAST, 0.4 * rate_hz
         if band_hz is None:  # The paper's band where the rate allows, or else the same share of the rate.
             band_hz = (1, 10) if lowest_hz <= 1 and highest_hz >= 10 else (rate_hz / 100, rate_hz / 10)
@@ -43,13 +50,13 @@ class CwtCnn:
             raise VsensorError(
                 f"At {rate_hz:g} Hz, --band must lie within {lowest_hz:g}:{highest_hz:g}, not {low_hz:g}:{high_hz:g}."
             )
-        self._rate_hz = rate_hz
+        self._rate_hz, self._sees_bands = rate_hz, wavelets
         self._wavelet = Wavelet(
             low_hz=low_hz, high_hz=high_hz, past=round(_CYCLES * rate_hz / low_hz), future=lookahead
         )
         self.wavelet: Wavelet | None = self._wavelet
         self.history, self.lookahead = self._wavelet.past + WINDOW - 1, lookahead + WINDOW - 1
-        self.hyperparameters: dict[str, int | float | str] = {}
+        self.hyperparameters: dict[str, int | float | str] = {} if wavelets else {"bands": "zeroed"}
 
     def examples(self, references: Floats, target: Floats, seen: Flags) -> Examples:
         wavelet, starts = self._wavelet, np.arange(math.ceil(len(target) / WINDOW)) * WINDOW
@@ -60,7 +67,8 @@ class CwtCnn:
         low, high = columns[seen].min(axis=0), columns[seen].max(axis=0)
         low[2:-1], high[2:-1] = (low[2:-1].min(), high[2:-1].max())  # Equation 12, with one range for all bands.
         scale = np.where(high > low, high - low, 1)
-        scaled = (columns - low) / scale
+        scale[2:-1] *= self._sees_bands
+        scaled = (columns - low) * _inverse(scale)
         return Examples(scaled[:, :-1], scaled[:, -1], range(WINDOW), range(WINDOW), low, scale)
 
     def build(self, references: int) -> Any:
@@ -81,7 +89,7 @@ class CwtCnn:
     def export(self, model: Any, examples: Examples) -> bytes:
         k1, b1, k2, b2, w1, c1, w2, c2 = model.get_weights()
         graph = GraphWriter()
-        flow = graph.add("Div", graph.add("Sub", graph.INPUT, examples.offset[:-1]), examples.scale[:-1])
+        flow = graph.add("Mul", graph.add("Sub", graph.INPUT, examples.offset[:-1]), _inverse(examples.scale[:-1]))
         flow = graph.add("Unsqueeze", flow, np.array([1]))
         for kernel, bias in ((k1, b1), (k2, b2)):
             flow = graph.add("Conv", flow, kernel.transpose(3, 2, 0, 1), bias, pads=[len(kernel) // 2] * 4)

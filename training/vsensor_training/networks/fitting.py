@@ -1,7 +1,7 @@
 """Fitting either network to one target, and checking its exported graph."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import keras
@@ -92,11 +92,14 @@ def export_error(
         : network.history + len(expected) + network.lookahead
     ]
     served = predict(network, open_graph(graph), rate_hz, block[None], np.array([start]))[0]
-    error = _rms(served - expected) / _rms(signals[start : start + len(expected), -1])
-    if not error <= EXPORT_TOLERANCE:
+    # Changing the inputs' last bits shows float32's own rounding, which a long fit's large weights can amplify.
+    nudged = _keras_estimates(model, replace(examples, inputs=examples.inputs * np.float32(1 + 2**-22)), rows).ravel()
+    size = _rms(signals[start : start + len(expected), -1])
+    error, limit = _rms(served - expected) / size, max(EXPORT_TOLERANCE, 3 * _rms(nudged - expected) / size)
+    if not error <= limit:
         raise VsensorError(
             f"The exported graph for {network.target!r} differs from Keras by {error:.1e} of the signal's RMS, "
-            f"past the limit of {EXPORT_TOLERANCE:g}, so no bundle was written."
+            f"past the limit of {limit:.1e}, so no bundle was written."
         )
     return error
 

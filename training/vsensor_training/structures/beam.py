@@ -3,7 +3,7 @@
 Locations 1 to 14 are evenly spaced from support to support.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -22,9 +22,15 @@ _DAMPING, _NOISE, _FORCE_N, _CUTOFF_HZ = 0.01, 0.005, 10.0, 256
 _ROWS = 20_480
 
 
+def mode_shapes(locations: Sequence[int]) -> Floats:
+    """(location, mode), at unit modal mass."""
+    shapes: Floats = np.sqrt(2 / MASS_KG) * np.sin(np.outer(np.array(locations) - 1, _MODES) * np.pi / 13)
+    return shapes
+
+
 def accelerations(force: Floats, location: int) -> Floats:
     """(time,) force at one location to (time, sensor) accelerations."""
-    shapes = np.sqrt(2 / MASS_KG) * np.sin(np.outer(np.array([location, *SENSORS]) - 1, _MODES) * np.pi / 13)
+    shapes = mode_shapes([location, *SENSORS])
     modal = modal_accelerations(np.outer(force, shapes[0]), _OMEGAS, np.full(len(_MODES), _DAMPING), RATE_HZ, "foh")
     response: Floats = modal @ shapes[1:].T
     return response

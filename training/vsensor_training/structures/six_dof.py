@@ -29,8 +29,13 @@ def accelerations(forces: Floats, springs: ArrayLike = 1) -> Floats:
 
 
 def load_cases(rng: np.random.Generator, springs: ArrayLike = 1) -> Iterator[tuple[str, Floats]]:
-    """All masses shaken at once for training, then each alone."""
-    cases = {"train-all": np.ones(6)} | {f"test-dof{at + 1}": np.eye(6)[at] for at in range(6)}
-    for name, shaken in cases.items():
-        forces = rng.normal(0, _FORCE_N, (_ROWS + 2 * MARGIN, 6)) * shaken
-        yield name, low_pass(accelerations(forces, springs), 100, RATE_HZ)[MARGIN:-MARGIN]
+    """All masses shaken at once for training, and each one's share of that. Then each alone, anew."""
+
+    def shaken(forces: Floats) -> Floats:
+        return low_pass(accelerations(forces, springs), 100, RATE_HZ)[MARGIN:-MARGIN]
+
+    training, *tests = rng.normal(0, _FORCE_N, (7, _ROWS + 2 * MARGIN, 6))
+    yield "train-all", shaken(training)
+    for split, forces in (("train", [training] * 6), ("test", tests)):
+        for mass in range(6):
+            yield f"{split}-dof{mass + 1}", shaken(forces[mass] * np.eye(6)[mass])

@@ -1,0 +1,65 @@
+import json
+from argparse import Namespace
+from pathlib import Path
+from statistics import geometric_mean
+
+from vsensor.cli import terminal
+from vsensor.errors import VsensorError
+from vsensor.files import staged
+from vsensor_training import plots
+from vsensor_training.papers import cwt, response
+from vsensor_training.papers.study import Study, Traces, figures
+from vsensor_training.papers.study import run as run_study
+
+
+def run(arguments: Namespace) -> None:
+    plot = arguments.plot or Path(f"{arguments.study}.svg")
+    if plot.exists() and not plot.read_bytes().startswith(plots.SHEET_HEAD.encode()):
+        raise VsensorError(f"{plot} exists and is not one of vsensor's plots. Choose another --plot.")
+    if arguments.study == "frame":
+        study = cwt.frame(arguments.seed, arguments.motions)
+    elif arguments.motions:
+        raise VsensorError(f"--motions shakes the frame's ground, and {arguments.study} has none. Leave it out.")
+    else:
+        study = getattr(response, arguments.study.replace("-", "_"))(arguments.seed)
+    with terminal.progress() as progress:
+        traces = run_study(study, progress)
+    tables = {measure: list(figures(study, traces, measure)) for measure in study.measures}
+    (_print_json if arguments.json else _print_tables)(study, tables)
+    with staged(plot) as new:
+        new.write_text(_sheet(study, traces), encoding="utf-8")
+    terminal.notice(f"Wrote {plot}.")
+
+
+def _print_json(study: Study, tables: dict[str, list[dict[str, float]]]) -> None:
+    main, *others = study.measures
+    cases = [
+        {"case": case.name, "published": None} | tables[main][at] | {measure: tables[measure][at] for measure in others}
+        for at, case in enumerate(study.cases)
+    ]
+    print(json.dumps({"study": study.title, "measure": main, "cases": cases, "notes": study.notes}, indent=1))
+
+
+def _print_tables(study: Study, tables: dict[str, list[dict[str, float]]]) -> None:
+    for measure, rows in tables.items():
+        names, columns, form = [case.name for case in study.cases], list(rows[0]), ".3g"
+        if measure == "mse":
+            means = {column: geometric_mean(row[column] for row in rows) for column in columns}
+            names, rows, form = [*names, "geometric mean"], [*rows, means], ".2e"
+        cells = ([format(row[column], form) if column in row else "-" for column in columns] for row in rows)
+        print(f"{study.title}: {measure.upper()}")
+        terminal.console().print(
+            terminal.table(["case", *columns], ([n, *c] for n, c in zip(names, cells, strict=True)))
+        )
+    print(*study.notes, sep="\n")
+
+
+def _sheet(study: Study, traces: Traces) -> str:
+    """The cases that the paper plots, with its network beside ours."""
+    panels = []
+    for case in (case for case in study.cases if case.plotted):
+        recording = case.recordings[0].only([case.target])
+        for column in (next(iter(case.models)), "adaptive"):
+            label = f"{case.name}: {column} ({recording.channels[0].unit})"
+            panels.append(plots.time_plot(*traces[case.name][column][0], recording.rate_hz or 1, label))
+    return plots.sheet(panels, f"{study.title}. The truth is solid, the estimate dashed, and its 95% band shaded.")
