@@ -54,18 +54,22 @@ def test_a_generalist_serves_a_load_that_training_never_saw(tmp_path):
     cases = {recording.path.stem: recording.data[:2500] for recording in simulate("beam", seed=0)}
     taught = [samples for name, samples in cases.items() if name.startswith("train")]
     engine = trained(tmp_path, *taught, options=["--lookahead", 0])
-    card, precisions = engine.card, engine.estimator.bank.precisions
-    fewer = card.filters.model_copy(update={"experts": card.filters.experts - 1})
-    without = Engine(card.model_copy(update={"filters": fewer}), precisions[:-1], [])
+    single = engine.card.model_copy(update={"filters": engine.card.filters.model_copy(update={"experts": 1})})
+    pooled, generalist = (Engine(single, engine.estimator.bank.precisions[[at]], [], watching=False) for at in (0, -1))
 
-    def error(engine, location):
-        samples = cases[f"test-loc{location:02}"]
-        return rms((engine.run_record(samples, [2]).value - samples)[600:, 2])
+    def error(model, locations):
+        records = [cases[f"test-loc{location:02}"] for location in locations]
+        return geometric_mean(rms((model.run_record(r, [2]).value - r)[600:, 2]) / r[:, 2].std() for r in records)
 
-    assert geometric_mean(error(engine, n) / error(without, n) for n in (2, 4, 6, 8, 10, 12, 13)) < 0.85
-    for location in (3, 5, 7, 9, 11):
-        assert error(engine, location) == pytest.approx(error(without, location), rel=0.01)
-        assert events(engine, engine.run_record(cases[f"test-loc{location:02}"])) == []
+    unseen, seen = (2, 4, 6, 8, 10, 12, 13), (3, 5, 7, 9, 11)
+    assert error(generalist, unseen) < 0.6 * error(pooled, unseen)
+    assert error(engine, unseen) < 0.7 * error(pooled, unseen)
+    assert error(engine, seen) < 0.01
+    assert not any(events(engine, engine.run_record(cases[f"test-loc{location:02}"])) for location in seen)
+
+
+def test_recordings_that_are_alike_get_no_generalist(tmp_path):
+    assert trained(tmp_path, *(vibration(2000, seed) for seed in range(3))).card.filters.experts == 1
 
 
 @needs_shared

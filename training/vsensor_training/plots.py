@@ -45,7 +45,7 @@ def time_plot(truth: Floats, estimate: Floats, sigma: Floats, rate_hz: float, un
         band,
         "seconds, around the largest swing",
         unit,
-        "{:.3g}".format,
+        lambda value: f"{float(f'{value:.3g}'):g}",
     )
 
 

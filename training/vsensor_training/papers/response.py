@@ -49,7 +49,7 @@ _PLATE = Options(
     "response-cnn",
     ["node352"],
     ["node117", "node253", "node421"],
-    schedule=Schedule(100_000, 100, 1e-3),
+    schedule=Schedule(500_000, 100, 1e-3),
     shape=ResponseShape(window=24, kernel1=8, kernel2=5, filters=20, hidden=5),
 )
 _BEAM = Options(

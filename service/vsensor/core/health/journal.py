@@ -55,11 +55,14 @@ class Journal:
 
     def after(self, outcome: Outcome, card: Card) -> tuple["Journal", list[Entry]]:
         """The journal at the end of the next rows, and what they add to the log."""
-        states = np.concatenate([outcome.cells["health"], outcome.flags[:, -len(ALERTS) :]], axis=1)
-        steady = _STEADY_MINUTES * 60 * card.rate_hz
-        unchanged = states.tobytes() == bytes(self.states) * len(states)
-        if unchanged and all(outcome.stop - 1 - episode.row < steady for episode in self.episodes):
+        health, alerts = outcome.cells["health"], outcome.flags[:, -len(ALERTS) :]
+        steady, last = _STEADY_MINUTES * 60 * card.rate_hz, bytes(self.states)
+        unchanged = last[: -len(ALERTS)] * len(health), last[-len(ALERTS) :] * len(health)
+        # The first episode is the stalest.
+        waiting = not self.episodes or outcome.stop - 1 - self.episodes[0].row < steady
+        if waiting and (health.tobytes(), alerts.tobytes()) == unchanged:
             return self, []
+        states = np.concatenate([health, alerts], axis=1)
         writer = _Writer(self, card)
         for at, column in np.argwhere(states != np.vstack([self.states, states[:-1]])).tolist():
             writer.settle(outcome.index + at - steady)
