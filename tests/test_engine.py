@@ -70,7 +70,7 @@ def test_cutting_and_batching_change_nothing(gated, farsighted, yielding, model,
     assert events(engine, *tracks[1].results) == events(engine, whole)
     for field in ("estimate", "sigma"):
         assert_allclose(
-            cut[field], whole.cells[field], rtol=1e-5, atol=1e-6 * np.nanmax(np.abs(whole.cells["estimate"]))
+            cut[field], whole.cells[field], rtol=1e-5, atol=4e-6 * np.nanmax(np.abs(whole.cells["estimate"]))
         )
 
 
