@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from vsensor.core.card import Sensor
-from vsensor.core.health.holds import HOLDS, STEEP, motion
+from vsensor.core.health.holds import HOLDS, STEEP, motion, motion_scale
 from vsensor.core.health.markers import Markers, looks_like_marker
 from vsensor.core.health.scan import CONTEXT
 from vsensor.core.offsets import STEP
@@ -35,7 +35,7 @@ def without_dead(samples: Floats, valid: Ranges) -> Floats:
 def describe(samples: Floats, spans: Sequence[slice], valid: Ranges, std: Floats) -> list[Sensor]:
     """`samples` has a recording in each of the `spans`."""
     sensors = [_own(column, spans, limits) for column, limits in zip(samples.T, valid, strict=True)]
-    scale = np.where([sensor.high > sensor.low for sensor in sensors], std, np.nan).astype(np.float32)
+    scale = motion_scale(sensors, std)
     motions = [_motions(samples, scale, length) for length in HOLDS]
     described = []
     for column, sensor in zip(samples.T, sensors, strict=True):

@@ -6,6 +6,7 @@ is a precision matrix: the inverse of the windows' covariance plus the ridge, as
 
 import threading
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -95,8 +96,8 @@ class FilterBank:
         self.references, self.precisions, self._now = references, precisions, settings.history
         self._held_out = np.array([min(law.error, 1) for law in settings.laws])
         power = np.array([law.power for law in settings.laws])
-        weights, fitted = zip(*(solve(precision, self._now, references) for precision in precisions), strict=True)
-        self._best = np.array(fitted)
+        weights, fitted = self._solve(references)
+        self._best = fitted
         self._explained = np.maximum(power - self._best[0], 1e-9 * power)
 
         experts, channels, taps = precisions.shape[:3]
@@ -109,21 +110,25 @@ class FilterBank:
         self.blind = Filter(nothing, nothing[:channels], square, ones[0], ones[0], ones, np.zeros(channels, bool))
         self._solved: dict[bytes, Filter] = {}
         self._most, self._lock = max(_CACHE_BYTES // (nothing.nbytes + 4096), 8), threading.Lock()
-        self.whole = self._solved[references.tobytes()] = self._solve(references)
+        self.whole = self._solved[references.tobytes()] = self._filter(references, weights, fitted)
 
     def get(self, usable: bytes, wait: bool) -> Filter | None:
         """The filter for a mask of usable channels. Without `wait`, None if it would have to be solved."""
         found = self._solved.get(usable) if 1 in usable else self.blind
         if found is None and wait:
-            found = self._solve(np.frombuffer(usable, dtype=bool))
+            mask = np.frombuffer(usable, dtype=bool)
+            found = self._filter(mask, *self._solve(mask))
             with self._lock:
                 if len(self._solved) >= self._most:
                     del self._solved[next(iter(self._solved))]
                 self._solved[usable] = found
         return found
 
-    def _solve(self, usable: Flags) -> Filter:
+    def _solve(self, usable: Flags) -> tuple[Sequence[Floats], Floats]:
         weights, fitted = zip(*(solve(precision, self._now, usable) for precision in self.precisions), strict=True)
+        return weights, np.array(fitted)
+
+    def _filter(self, usable: Flags, weights: Sequence[Floats], fitted: Floats) -> Filter:
         # Cross-validation measured the error with every reference usable, and with none the error is 1. In
         # between, it rises with the share of the explained variance that the failures take away.
         lost = np.maximum(fitted - self._best, 0) / self._explained

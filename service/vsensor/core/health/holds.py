@@ -13,12 +13,17 @@ HOLDS = (16, 64)  # The lengths of hold that are judged. A coarse converter may 
 STEEP = 8  # Quanta. A signal that moves by this many cannot hide within one.
 
 
-def ages(values: Floats) -> Integers:
+def _ages(values: Floats) -> Integers:
     """For each sample of (..., time, channel), how many rows just before it have the same value."""
     rows = np.arange(values.shape[-2], dtype=np.int32)[:, None]
     begins = np.zeros(values.shape, np.int32)
     begins[..., 1:, :] = (values[..., 1:, :] != values[..., :-1, :]) * rows[1:]
     return rows - np.maximum.accumulate(begins, axis=-2)
+
+
+def motion_scale(sensors: Sequence[Sensor], std: Floats) -> Floats:
+    """What standardises samples for `motion`. It is NaN for a channel that never moved, which so has no say."""
+    return np.where([sensor.high > sensor.low for sensor in sensors], std, np.nan).astype(np.float32)
 
 
 def motion(standardised: Floats, length: int) -> Floats:
@@ -34,7 +39,7 @@ def motion(standardised: Floats, length: int) -> Floats:
 
 class Holds:
     def __init__(self, sensors: Sequence[Sensor], std: Floats) -> None:
-        self._std = np.where([sensor.high > sensor.low for sensor in sensors], std, np.nan).astype(np.float32)
+        self._std = motion_scale(sensors, std)
         self._wakes = np.array([sensor.wakes for sensor in sensors], float).T  # None becomes NaN: no motion is enough.
         self._restless = np.array([sensor.longest_hold < HOLDS[0] for sensor in sensors])
         self._rest = np.array([sensor.median for sensor in sensors])
@@ -44,7 +49,8 @@ class Holds:
         if not still.any():
             return
         blocks = np.flatnonzero(still.any(axis=(1, 2)))
-        values, age = scan.values[blocks], ages(scan.values[blocks])[:, CONTEXT:]
+        values = scan.values[blocks]
+        age = _ages(values)[:, CONTEXT:]
         if age.max() < HOLDS[0] - 1:
             return
         rows = np.arange(age.shape[1])[:, None]
