@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench models
+.PHONY: demo test lint endure bench models
 
 demo: .venv/has-service
 	$(BIN)/vsensor demo
@@ -14,6 +14,10 @@ lint: .venv/has-all
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+endure: .venv/has-all
+	$(BIN)/pytest -q -m long
+	$(BIN)/python benchmarks/soak.py
 
 bench: .venv/has-all
 	$(BIN)/python benchmarks/serving.py

@@ -16,7 +16,7 @@ import redis.asyncio
 import uvicorn
 from fastapi import FastAPI, WebSocket
 
-from vsensor.cli.serve import UVICORN
+from vsensor.api.protocols import uvicorn_options
 from vsensor.core.card import Card
 from vsensor.runtime.sessions import open_graph
 
@@ -62,4 +62,4 @@ async def ingest(socket: WebSocket, stream: str):
         await socket.send_json({"index": frame["index"], "channels": {network.target: {"value": values}}})
 
 
-uvicorn.run(app, port=port, **UVICORN)
+uvicorn.run(app, port=port, **uvicorn_options(2000))

@@ -44,7 +44,7 @@ def server(layout=None):
         if layout:
             command = [Path(__file__).with_name("plain.py"), MODEL, url, str(port), layout]
         else:
-            command = ["-m", "vsensor", "serve", "--redis", url, "--port", str(port)]
+            command = ["-m", "vsensor", "serve", "--redis", url, "--data", data, "--port", str(port)]
         environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
         with subprocess.Popen([sys.executable, *command], stdout=subprocess.DEVNULL, env=environment) as process:
             try:

@@ -4,13 +4,20 @@ import shutil
 import pytest
 from hypothesis import settings
 
-from support import Service, regimes, save, vibration, vsensor, wander
+from support import ENVIRONMENT, Service, regimes, save, vibration, vsensor, wander
 from vsensor.settings import SHIPPED_MODELS
 from vsensor.store.embedded import embedded_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 _numbers = itertools.count()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def data(tmp_path_factory):
+    """The --data of every service that is given none."""
+    ENVIRONMENT["VSENSOR_DATA"] = str(folder := tmp_path_factory.mktemp("data"))
+    return folder
 
 
 @pytest.fixture(scope="session")

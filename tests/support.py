@@ -6,6 +6,8 @@ import os
 import re
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -14,7 +16,13 @@ import pytest
 from scipy.signal import lfilter
 from websockets.sync.client import connect
 
+from vsensor.archive.folder import Folder
+from vsensor.archive.history import History
+from vsensor.archive.keeper import Keeper
 from vsensor.runtime import bundle
+from vsensor.runtime.models import Models
+from vsensor.settings import Retention
+from vsensor.store.store import Store
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
@@ -31,6 +39,17 @@ def vsensor(*words, env=None, fails=False):
     if fails:
         assert len(done.stderr.splitlines()) == 1, done.stderr
     return done.stderr if fails else done.stdout
+
+
+def until(condition, passing=(), seconds=60):
+    """Wait for a true value and return it. The exceptions in `passing` count as false."""
+    deadline = time.monotonic() + seconds
+    while True:
+        with suppress(passing):
+            if found := condition():
+                return found
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.02)
 
 
 def vibration(rows, seed=0):
@@ -93,7 +112,8 @@ class Service:
     def __init__(self, *options, env=None):
         command = [sys.executable, "-m", "vsensor", "serve", "--port", "0", *map(str, options)]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=ENVIRONMENT | (env or {}))
-        self.url = "http://127.0.0.1:" + re.search(r":(\d+);", self.process.stdout.readline())[1]
+        self.port = int(re.search(r":(\d+);", self.process.stdout.readline())[1])
+        self.url = f"http://127.0.0.1:{self.port}"
         self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
 
     def __enter__(self):
@@ -116,6 +136,13 @@ class Service:
 
     def socket(self, stream, route="ingest", **options):
         return connect(f"ws{self.url[4:]}/v1/streams/{stream}/{route}", proxy=None, **options)
+
+
+def service_parts(models, redis_url, data, seconds=3600, megabytes=256, **limits):
+    """What `Ingest` takes, with no thread running: a test moves rows to the archive when it chooses."""
+    retention = Retention(seconds, megabytes, **limits)
+    history = History(Store(redis_url), Folder(data / "archive", retention))
+    return history, Models(models, data / "models"), Keeper(history, retention)
 
 
 def ask(socket, message):

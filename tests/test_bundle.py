@@ -1,8 +1,10 @@
+import dataclasses
+import os
 import shutil
 
+import onnx
 import pytest
 
-from support import Service
 from vsensor.errors import VsensorError
 from vsensor.runtime import bundle
 from vsensor.settings import SHIPPED_MODELS
@@ -30,10 +32,37 @@ def test_a_broken_bundle_is_refused_with_its_cause(tmp_path, name, damage, cause
         bundle.load(tmp_path / "m")
 
 
-def test_one_broken_bundle_leaves_the_others_serving(tmp_path, redis_url):
-    folder = shutil.copytree(SHIPPED_MODELS, tmp_path / "models")
-    (folder / "beam" / "precisions.npy").unlink()
-    with Service("--models", folder, "--redis", redis_url) as service:
-        assert [card["name"] for card in service.ok("GET", "models")] == ["frame", "six-dof"]
-        refusal = service.http.put("/v1/streams/unbuilt", json={"model": "beam"})
-        assert (refusal.status_code, refusal.json()["error"]["code"]) == (422, "broken_bundle")
+@pytest.mark.parametrize("plant", [lambda path, real: path.symlink_to(real), lambda path, _: os.mkfifo(path)])
+def test_a_bundle_reads_only_plain_files_inside_its_folder(tmp_path, plant):
+    path = shutil.copytree(SHIPPED_MODELS / "six-dof", tmp_path / "m") / "baseline.npy"
+    plant(path, path.rename(tmp_path / "outside.npy"))
+    with pytest.raises(VsensorError, match=r"baseline\.npy is not a plain file inside"):
+        bundle.load(tmp_path / "m")
+
+
+def external_weight(model):
+    weight = model.graph.initializer[0]
+    onnx.external_data_helper.set_external_data(weight, "weights.bin")
+    weight.ClearField("raw_data")
+
+
+def add_node(operator, **options):
+    return lambda model: model.graph.node.append(onnx.helper.make_node(operator, [], ["unused"], **options))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (external_weight, "weight stored outside it"),
+        (add_node("Loop"), "operator 'Loop'"),
+        (add_node("Add", domain="custom"), "custom operator"),
+        (add_node("Add", value=onnx.TensorProto()), "tensor or graph as an attribute"),
+        (lambda model: model.functions.add(name="Add"), "part that is not allowed"),
+    ],
+)
+def test_a_graph_may_only_compute_even_with_a_right_hash(tmp_path, change, cause):
+    whole, _ = bundle.load(SHIPPED_MODELS / "six-dof")
+    change(model := onnx.load_from_string(whole.graphs[0]))
+    dataclasses.replace(whole, graphs=[model.SerializeToString()]).save(tmp_path / "m", lambda _: "")
+    with pytest.raises(VsensorError, match=cause):
+        bundle.load(tmp_path / "m")

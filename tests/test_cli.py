@@ -90,7 +90,7 @@ def test_train_reads_csv_keeps_to_its_references_and_repeats_itself(tmp_path):
         ("fill rig r.npz --faulty z --out new.csv", "--faulty names 'z'"),
         ("fill rig r.csv --out r.csv", "never overwritten"),
         ("fill nothing r.npz --out new.csv", "card.json: No such file"),
-        ("replay r.npz --url nowhere --stream s", "--url must be"),
+        ("replay r.npz --url nowhere --stream s", "URL must be"),
         ("serve --redis unix:///nonexistent/redis.sock --port 0", "Redis cannot be used"),
         ("serve --host 0.0.0.0 --port 0", "needs a write token"),
     ],

@@ -180,7 +180,7 @@ def test_training_and_scoring_leave_markers_out_and_say_so(tmp_path):
     samples[100:110, 0], samples[3000, 1], samples[4000, 2] = 9.9e37, -7999, 700
     path = save(tmp_path / "r.npz", samples)
     said = vsensor("train", path, "--out", tmp_path / "m", "--range", "c=-600:600")
-    assert "r.npz: left out as markers, out of range or dead: 10 of a, 1 of b, 1 of c." in said
+    assert "r.npz: left out as markers, out of range, dead or not `ok`: 10 of a, 1 of b, 1 of c." in said
     assert max(score.nrmse for score in bundle.load(tmp_path / "m")[0].card.scores.values()) < 0.02
     assert "e+" not in vsensor("evaluate", tmp_path / "m", path, "--report", tmp_path / "r.html")
 

@@ -8,10 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from support import NAMES, regimes, vibration, wander
+from support import NAMES, regimes, service_parts, vibration, wander
 from vsensor.core.results import MEASURED
-from vsensor.runtime.models import Models
-from vsensor.store.store import Store
 from vsensor.streams import control
 from vsensor.streams.frames import Frame
 from vsensor.streams.ingest import Ingest
@@ -22,13 +20,13 @@ QUAKE = next(simulate("frame", seed=3)).data[:1500]
 
 
 @pytest.fixture(scope="module")
-def parts(models, redis_url):
-    return Store(redis_url), Models(models)
+def parts(models, redis_url, data):
+    return service_parts(models, redis_url, data)
 
 
 def create(parts, model):
-    (store, models), name = parts, next(_names)
-    control.put_stream(store, name, model, models[model].card, None)
+    (history, models, _), name = parts, next(_names)
+    control.put_stream(history.store, name, model, models[model].card, None, 10_000)
     return name, models[model]
 
 
@@ -39,9 +37,9 @@ def assert_same(found, expected):
         assert_allclose(found.cells[field], expected.cells[field], rtol=1e-5, atol=2e-6 * np.abs(QUAKE).max())
 
 
-def stored(store, name):
-    stream = store.load(name)
-    return store.results(stream, 0, stream.cursor.final)
+def stored(history, name):
+    stream = history.store.load(name)
+    return history.results(stream, 0, stream.cursor.final)
 
 
 @pytest.mark.parametrize("model", ["rig", "gated", "frame"])
@@ -89,26 +87,26 @@ def test_two_gateways_equal_one(parts, sizes, delay):
 
 
 def test_streams_share_one_pass_and_one_round_trip_and_not_their_rows(parts, monkeypatch):
-    store, ingest, streams = parts[0], Ingest(*parts), [create(parts, "rig") for _ in range(5)]
+    store, ingest, streams = parts[0].store, Ingest(*parts), [create(parts, "rig") for _ in range(5)]
     engine, calls = streams[0][1], []
-    for owner, method in ((engine, "_pass"), (store, "_commit")):
+    for owner, method in ((engine, "_pass"), (store.redis, "run_each")):
         real = getattr(owner, method)
         monkeypatch.setattr(owner, method, lambda *a, real=real, method=method: calls.append(method) or real(*a))
     samples = {name: vibration(40 + seed, seed) for seed, (name, _) in enumerate(streams)}
     replies = ingest({name: [Frame(tuple(NAMES), data, 0)] for name, data in samples.items()})
-    assert calls == ["_pass", "_commit"]
+    assert calls == ["_pass", "run_each"]
     for name, data in samples.items():
         assert_same(replies[name][0].results, engine.run_record(data).between(0, len(data) - 2))
 
 
 def test_a_replica_notices_that_its_stream_was_made_anew(parts):
-    (store, models), (name, _), ingest = parts, create(parts, "rig"), Ingest(*parts)
+    (history, models, _), (name, _), ingest = parts, create(parts, "rig"), Ingest(*parts)
     ingest({name: [Frame(tuple(NAMES), vibration(50), 0)]})
-    store.delete(name)
-    control.put_stream(store, name, "rig", models["rig"].card, None)
+    control.delete_stream(history.store, name)
+    control.put_stream(history.store, name, "rig", models["rig"].card, None, 10_000)
     (reply,) = ingest({name: [Frame(tuple(NAMES), vibration(20, seed=9), 0)]})[name]
     assert reply.stored == 20
-    assert_array_equal(stored(store, name).measured, vibration(20, seed=9)[:18])
+    assert_array_equal(stored(history, name).measured, vibration(20, seed=9)[:18])
 
 
 def test_no_nan_can_pass_for_an_absent_sample(parts):

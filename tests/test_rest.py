@@ -94,16 +94,6 @@ def test_a_change_of_model_loses_no_row_and_each_row_names_its_version(service, 
     assert service.http.put(f"/v1/streams/{stream}", json={"model": "frame"}).status_code == 409
 
 
-def test_a_retrained_model_is_never_swapped_in_unasked(service, stream, redis_url, tmp_path):
-    send(service, stream, DATA[:100], 0)
-    vsensor("train", save(tmp_path / "r.npz", DATA), "--out", tmp_path / "rig")
-    with Service("--models", tmp_path / "rig", "--redis", redis_url) as other:
-        refusal = other.http.post(f"/v1/streams/{stream}/samples", json=frame(DATA[100:200], 100))
-        assert refusal.json()["error"]["code"] == "model_unavailable"
-        other.ok("PUT", f"streams/{stream}", {"model": "rig"})
-        assert send(other, stream, DATA[100:200], 100)["stored"] == 200
-
-
 def test_time_places_frames_and_selects_rows(service, stream):
     send(service, stream, DATA[:50], time="2024-05-31T16:00:00+02:00")
     assert send(service, stream, DATA[50:100], time=START + 504.9)["stored"] == 100

@@ -1,85 +1,196 @@
-"""A gateway's side of the API, for `replay` and `demo`."""
+"""The Python client. docs/client.md shows how a gateway uses it."""
 
 import json
+import logging
+import math
+import random
+import time
 import urllib.error
 import urllib.request
-from collections.abc import Iterable, Iterator
+from collections import deque
 from http.client import HTTPException
-from typing import Any
-from urllib.parse import quote, urlsplit
+from typing import Any, Self
+from urllib.parse import quote, urlencode, urlsplit
 
-from websockets.exceptions import WebSocketException
+import numpy as np
+from numpy.typing import ArrayLike
+from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
-from vsensor.errors import VsensorError
+from vsensor.errors import TooLarge, Unavailable, VsensorError
 from vsensor.settings import is_loopback
-from vsensor.streams.frames import Frame
+from vsensor.streams.frames import MAX_FRAME_BYTES, Frame
 from vsensor.wire import binary
+from vsensor.wire.binary import DecodedReply as Reply
 
+__all__ = ["Client", "Gateway", "Refused", "Reply", "Unavailable", "VsensorError"]
+
+logger = logging.getLogger(__name__)
 _TIMEOUT_S = 60
-_AHEAD = 32  # Frames sent before a reply is waited for.
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 2
+
+
+class Refused(VsensorError):
+    """A frame that the service will never take. `frame` has its `values`, `index` and `time_ms`."""
+
+    def __init__(self, cause: VsensorError, frame: Frame) -> None:
+        super().__init__(str(cause), cause.code)
+        self.frame = frame
 
 
 class Client:
-    def __init__(self, url: str, token: str | None) -> None:
+    """A refusal raises `VsensorError`, with the API's `code`. If trying again may help, that is an `Unavailable`."""
+
+    def __init__(self, url: str, token: str | None = None) -> None:
         parts = urlsplit(url)
-        if parts.scheme not in ("http", "https", "ws", "wss") or not parts.hostname:
-            raise VsensorError(f"--url must be like http://127.0.0.1:8000, unlike {url!r}.")
-        self._url = url
-        self._base = (
-            f"{'s' if parts.scheme in ('https', 'wss') else ''}://{parts.netloc}{parts.path.rstrip('/')}/v1/streams/"
-        )
+        if parts.scheme not in ("http", "https", "ws", "wss") or not parts.hostname or "@" in parts.netloc:
+            raise VsensorError("The service's URL must be like http://127.0.0.1:8000, with no password in it.")
+        self._address = f"{'s' if parts.scheme in ('https', 'wss') else ''}://{parts.netloc}{parts.path.rstrip('/')}"
         self._local = is_loopback(parts.hostname)  # The environment's proxy cannot reach this machine's loopback.
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
 
-    def call(self, method: str, stream: str, body: object = None) -> Any:
+    def call(self, method: str, stream: str, body: object = None, **query: str) -> Any:
         """GET, PUT or DELETE a stream."""
         data = None if body is None else json.dumps(body).encode()
         headers = self._headers | {"Content-Type": "application/json"}
-        request = urllib.request.Request(f"http{self._base}{quote(stream, safe='')}", data, headers, method=method)
+        request = urllib.request.Request(f"http{self._url(stream)}?{urlencode(query)}", data, headers, method=method)
         try:
             opener = urllib.request.build_opener(urllib.request.ProxyHandler({} if self._local else None))
             with opener.open(request, timeout=_TIMEOUT_S) as response:
                 return json.loads(response.read() or b"null")
         except urllib.error.HTTPError as error:
-            raise self._refusal(error.read()) from error
+            raise self.refusal(error.read(), error.code) from error
         except (OSError, HTTPException, ValueError) as error:
-            raise self._unreachable(getattr(error, "reason", error)) from error
+            raise self.unreachable(getattr(error, "reason", error)) from error
 
-    def send(self, stream: str, frames: Iterable[Frame], ahead: int = _AHEAD) -> Iterator[binary.DecodedReply]:
-        """Send frames over the ingest socket, at most `ahead` before their replies, and yield each reply."""
-        url = f"ws{self._base}{quote(stream, safe='')}/ingest"
+    def socket(self, stream: str, route: str) -> ClientConnection:
+        """A stream's `ingest` or `live` socket."""
         try:
-            with connect(
-                url,
+            return connect(
+                f"ws{self._url(stream)}/{route}",
                 additional_headers=self._headers,
                 compression=None,
                 max_size=None,
+                max_queue=None,
+                close_timeout=1,
                 proxy=None if self._local else True,
-            ) as socket:
-                unanswered = 0
-                for frame in frames:
-                    socket.send(binary.encode_frame(frame))
-                    unanswered += 1
-                    if unanswered == ahead:
-                        unanswered -= 1
-                        yield self._reply(socket)
-                for _ in range(unanswered):
-                    yield self._reply(socket)
+            ).__enter__()
+        except InvalidStatus as error:
+            raise self.refusal(bytes(error.response.body), error.response.status_code) from error
         except (OSError, WebSocketException) as error:
-            raise self._unreachable(error) from error
+            raise self.unreachable(error) from error
 
-    def _reply(self, socket: ClientConnection) -> binary.DecodedReply:
-        message = socket.recv(_TIMEOUT_S)
-        if isinstance(message, str):
-            raise self._refusal(message)
-        return binary.decode_reply(message)
-
-    def _refusal(self, body: bytes | str) -> VsensorError:
+    def refusal(self, body: bytes | str, status: int = 0) -> VsensorError:
         try:
-            return VsensorError(**json.loads(body)["error"])
-        except (ValueError, LookupError, TypeError):
-            return self._unreachable("what answered is not vsensor")
+            error = json.loads(body)["error"]
+            return (Unavailable if error.get("retryable") else VsensorError)(error["message"], error["code"])
+        except (ValueError, LookupError, TypeError, AttributeError):
+            stranger = self.unreachable(f"what answered {status} is not vsensor")
+            return stranger if status >= 500 else VsensorError(str(stranger), stranger.code)  # A proxy's 502 may pass.
 
-    def _unreachable(self, cause: object) -> VsensorError:
-        return VsensorError(f"No service at {self._url} ({cause}). Check --url, and that `vsensor serve` is running.")
+    def unreachable(self, cause: object) -> Unavailable:
+        message = f"No service at http{self._address} ({cause}). Check the URL, and that `vsensor serve` is running."
+        return Unavailable(message, "unreachable")
+
+    def _url(self, stream: str) -> str:
+        return f"{self._address}/v1/streams/{quote(stream, safe='')}"
+
+
+class Gateway:
+    """Sends some channels of a stream, and keeps each frame until it is acknowledged. Not thread-safe.
+
+    After a lost connection or a retryable refusal it connects again and resends in order, for `patience` seconds.
+    """
+
+    def __init__(
+        self, client: Client, stream: str, channels: list[str], patience: float = math.inf, ahead: int = 32
+    ) -> None:
+        self._client, self._stream, self._channels = client, stream, tuple(channels)
+        self._patience, self._ahead = patience, ahead
+        self._socket: ClientConnection | None = None
+        self._unanswered: deque[bytes] = deque()
+        self._sent = 0  # How many of those went over the present socket.
+        self._replies: list[Reply] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            if kind is None:
+                self.flush()
+        finally:
+            self._disconnect()
+
+    def stored(self) -> int:
+        """The row to resume from: the lowest end among this gateway's channels."""
+        ends = {channel["name"]: channel["stored"] for channel in self._client.call("GET", self._stream)["channels"]}
+        return int(min(ends.get(name, 0) for name in self._channels))
+
+    def send(self, values: ArrayLike, index: int | None = None, time_ms: float | None = None) -> list[Reply]:
+        """Send (row, channel) samples, NaN for a gap. Returns the replies that have come, one a frame, in order."""
+        samples = np.asarray(values, np.float32)
+        if samples.shape[1:] != (len(self._channels),) or not samples.size:
+            raise VsensorError(f"The samples must have the shape (rows, {len(self._channels)}), not {samples.shape}.")
+        if time_ms is None if index is None else index < 0:
+            raise VsensorError("Give an index from 0 or a time_ms, without which a resend would be stored twice.")
+        payload = binary.encode_frame(Frame(self._channels, samples, index, time_ms))
+        if len(payload) > MAX_FRAME_BYTES:
+            raise TooLarge(f"The frame is larger than {MAX_FRAME_BYTES >> 20} MiB. Split it.", "too_large")
+        binary.decode_frame(payload)  # Raises for names that a frame cannot carry.
+        self._unanswered.append(payload)
+        return self._settle(self._ahead - 1)
+
+    def flush(self) -> list[Reply]:
+        """Wait until every frame is acknowledged, and return the replies that were outstanding."""
+        return self._settle(0)
+
+    def _settle(self, most: int) -> list[Reply]:
+        deadline, pause, waiting = math.inf, _FIRST_PAUSE_S, 0
+        while self._unanswered:
+            try:
+                self._exchange(most)
+                break
+            except Unavailable as error:
+                self._disconnect()
+                if waiting != len(self._unanswered):  # The first failure since any progress.
+                    deadline, pause, waiting = time.monotonic() + self._patience, _FIRST_PAUSE_S, len(self._unanswered)
+                    logger.warning("Reconnecting: %s", error)
+                if time.monotonic() >= deadline:
+                    raise
+                time.sleep(pause * random.uniform(0.5, 1))  # Apart, so that many gateways do not return at once.
+                pause, most = min(2 * pause, _LONGEST_PAUSE_S), 0
+        replies, self._replies = self._replies, []
+        return replies
+
+    def _exchange(self, most: int) -> None:
+        """Send what is unsent, and read replies until no more than `most` are outstanding and none is waiting."""
+        socket = self._socket = self._socket or self._client.socket(self._stream, "ingest")
+        try:
+            while self._sent < len(self._unanswered):
+                socket.send(self._unanswered[self._sent])
+                self._sent += 1
+            while self._unanswered:
+                try:
+                    self._take(socket.recv(_TIMEOUT_S if len(self._unanswered) > most else 0))
+                except TimeoutError:
+                    if len(self._unanswered) > most:
+                        raise
+                    return
+        except (OSError, WebSocketException) as error:
+            raise self._client.unreachable(error) from error
+
+    def _take(self, message: bytes | str) -> None:
+        outcome = self._client.refusal(message) if isinstance(message, str) else binary.decode_reply(message)
+        if isinstance(outcome, Unavailable):
+            raise outcome
+        payload = self._unanswered.popleft()
+        self._sent -= 1
+        if isinstance(outcome, VsensorError):
+            raise Refused(outcome, binary.decode_frame(payload))
+        self._replies.append(outcome)
+
+    def _disconnect(self) -> None:
+        if self._socket:
+            self._socket.close()
+        self._socket, self._sent = None, 0

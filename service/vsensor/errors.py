@@ -26,7 +26,11 @@ class TooLarge(VsensorError):
 
 
 class Unavailable(VsensorError):
-    """The store cannot be used now; the same request may succeed later."""
+    """The request cannot be served now; the same one may succeed later."""
+
+
+class MustWait(Exception):
+    """The work needs a file or a model loaded, and the caller asked not to wait."""
 
 
 def listed(names: Iterable[str], most: int = 8) -> str:

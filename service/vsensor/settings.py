@@ -10,11 +10,30 @@ SHIPPED_MODELS = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _P
 
 
 @dataclass(frozen=True)
+class Retention:
+    """What Redis keeps of each stream, and what the archive keeps of all."""
+
+    seconds: float
+    megabytes: float
+    archive_days: float | None = None
+    archive_gb: float | None = None
+    min_free_mb: float | None = None
+
+    def reserve_bytes(self, disk_bytes: int) -> float:
+        return min(2e9, disk_bytes / 10) if self.min_free_mb is None else self.min_free_mb * 1e6
+
+
+@dataclass(frozen=True)
 class Settings:
     models: Path
+    data: Path
     redis: str = field(repr=False)
-    write_token: str | None = field(default=None, repr=False)
-    read_token: str | None = field(default=None, repr=False)
+    write_token: str | None = field(repr=False)
+    read_token: str | None = field(repr=False)
+    retention: Retention
+    cors_origins: list[str]
+    max_streams: int
+    max_connections: int
 
 
 def is_loopback(host: str) -> bool:

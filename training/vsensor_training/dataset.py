@@ -100,16 +100,16 @@ def assemble(
                 f"Only one of {first.path} and {recording.path} has {listed(odd)}. Give files with the same channels."
             )
         channels = [Channel(name=c.name, unit=c.unit or recording.channels[columns[c.name]].unit) for c in channels]
-        digest = recording.sha256()
-        if any(digest == known.sha256 for known in files):
+        if recording.is_among(files):
             raise VsensorError(f"{recording.path} repeats another file, so no row could be held out. Give it once.")
         rows = len(recording.data)
-        given = recording.arranged(first.names, columns)
-        gaps = np.isnan(given).sum(axis=0)
+        gaps = np.isnan(recording.data).sum(axis=0)[[columns[name] for name in first.names]]
+        given = recording.trusted().arranged(first.names, columns)
         parts += [without_dead(given, valid), np.full((1, len(channels)), np.nan, np.float32)]
         dead = zip(first.names, (np.isnan(given).sum(axis=0) - gaps).tolist(), strict=True)
         left_out = {name: count for name, count in dead if count}
-        files.append(TrainingFile(name=recording.path.name, sha256=digest, rows=rows, left_out=left_out))
+        name, digest = recording.path.name, recording.sha256()
+        files.append(TrainingFile(name=name, sha256=digest, rows=rows, left_out=left_out, span=recording.span))
         blocks = int(np.clip(rows // _MIN_BLOCK_ROWS, 1, _BLOCKS))
         folds.append((block + np.arange(rows + 1) * blocks // (rows + 1)) % FOLDS)
         spans.append(slice(row, row + rows))

@@ -9,14 +9,17 @@ from importlib.metadata import version
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import ClientDisconnect
 
 from vsensor.api.access import Access
+from vsensor.api.limits import LimitedBodies
 from vsensor.api.responses import error_response
 from vsensor.api.routes import rest_routes
 from vsensor.api.schemas import ErrorReply
 from vsensor.api.service import Service
 from vsensor.api.sockets import socket_routes
-from vsensor.errors import VsensorError, first_fault
+from vsensor.errors import Unavailable, VsensorError, first_fault
 from vsensor.settings import Settings
 
 _DESCRIPTION = """Serves a failed sensor's signal, estimated from its neighbours and labelled as an estimate.
@@ -32,13 +35,23 @@ def create_app(settings: Settings) -> FastAPI:
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         gc.freeze()  # What start-up made lives for ever, and a batch's objects are freed without the collector.
         gc.set_threshold(20_000)
-        yield
-        await service.close()
+        async with service.running():
+            yield
 
     app = FastAPI(
         title="vsensor", version=version("vsensor"), description=_DESCRIPTION, lifespan=lifespan, redoc_url=None
     )
+    app.add_middleware(LimitedBodies, budget=service.received)
     app.add_middleware(Access, settings=settings)
+    if settings.cors_origins:  # Outermost, since a browser's preflight has no token.
+        methods, headers = ["GET", "PUT", "POST", "DELETE"] if settings.write_token else ["GET"], ["Authorization"]
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.cors_origins,
+            allow_methods=methods,
+            allow_headers=headers,
+            allow_private_network=True,
+        )
     app.include_router(rest_routes(service))
     app.include_router(socket_routes(service))
 
@@ -49,12 +62,17 @@ def create_app(settings: Settings) -> FastAPI:
     @app.get("/readyz", responses={503: {"model": ErrorReply}})
     def ready() -> dict[str, str]:
         """Whether frames can be stored now. Every model has run once by the time that this answers."""
-        service.store.probe()
+        service.keeper.check()
+        service.store.redis.probe()
         return {"status": "ready"}
 
     @app.exception_handler(VsensorError)
     async def refused(_: Request, error: VsensorError) -> Response:
         return error_response(error)
+
+    @app.exception_handler(ClientDisconnect)
+    async def abandoned(_: Request, __: ClientDisconnect) -> Response:
+        return Response(status_code=400)
 
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> Response:
@@ -68,6 +86,8 @@ def create_app(settings: Settings) -> FastAPI:
 
     @app.exception_handler(HTTPException)
     async def unrouted(_: Request, error: HTTPException) -> Response:
+        if error.status_code == 503:
+            return error_response(Unavailable(error.detail, "busy"))
         code = "too_large" if error.status_code == 413 else HTTPStatus(error.status_code).name.lower()
         return error_response(VsensorError(error.detail, code), error.status_code, dict(error.headers or {}))
 

@@ -5,9 +5,10 @@ import logging
 from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from vsensor.errors import VsensorError
+from vsensor.api.sequence import Sequencer
+from vsensor.errors import Unavailable, VsensorError
 from vsensor.streams.frames import MAX_FRAME_BYTES, Frame, Reply
 from vsensor.streams.ingest import Ingest
 from vsensor.wire import binary, text
@@ -20,18 +21,32 @@ _MAX_BATCH = 512
 _BUSY_STREAMS, _BUSY_PAUSE_S, _FULL_BATCH = 4, 0.002, 32
 
 
-class Job(NamedTuple):
+@dataclass(slots=True)
+class Job:
     stream: str
     payload: bytes
     is_binary: bool
     deliver: Callable[[Answer], object]
+    sequencer: Sequencer | None = None  # That of its socket.
+    decoded: Frame | VsensorError | None = None
+
+    def frame(self) -> Frame | VsensorError:
+        """A job may be left for a later batch. It is decoded once, and a refusal stands."""
+        try:
+            if self.decoded is None:
+                self.decoded = (binary.decode_frame if self.is_binary else text.decode_frame)(self.payload)
+            if self.sequencer and self.sequencer.refusal and isinstance(self.decoded, Frame):
+                self.sequencer.admit(self.decoded)
+        except VsensorError as error:
+            self.decoded = error
+        return self.decoded
 
 
 class Lane:
     """One thread that decodes, runs, stores and encodes. A stream's jobs are delivered on the event loop, in order.
 
-    Whatever arrives while a batch is in hand is the next batch: a lone frame never waits for company. A stream that
-    `ingest` will not wait for goes to the `slow` lane, and its later frames follow until that has caught up.
+    Whatever arrives while a batch is in hand is the next batch: a lone frame never waits for company. The frames that
+    `ingest` leaves go to the `slow` lane, and their stream's later ones follow until that has caught up.
     """
 
     def __init__(self, ingest: Ingest, slow: "Lane | None" = None) -> None:
@@ -70,35 +85,36 @@ class Lane:
                 logger.exception("A batch of frames failed.")
                 failure = VsensorError("The service failed on this frame; its log has the cause.", "internal")
                 answers = [failure] * len(self._batch)
-            batch, self._batch = self._batch, []
+            batch, self._batch, left = self._batch, [], []
             for job, answer in zip(batch, answers, strict=True):
                 if answer is not None:
                     job.deliver(answer)
                 elif self._slow:
                     self._slow.submit(job)
+                else:
+                    left.append(job)
+            self._waiting.extendleft(reversed(left))
             if len({job.stream for job in batch}) >= _BUSY_STREAMS and len(self._waiting) < _FULL_BATCH:
                 await asyncio.sleep(_BUSY_PAUSE_S)
         self._draining = None
 
     def _answer(self, batch: list[Job]) -> list[Answer | None]:
-        """None for each job of a stream that was not waited for."""
+        """None for each job from the first of its stream that was left."""
         frames: dict[str, list[Frame]] = defaultdict(list)
-        refusals: list[VsensorError | None] = []
         for job in batch:
-            try:
-                frame = (binary.decode_frame if job.is_binary else text.decode_frame)(job.payload)
-            except VsensorError as error:
-                refusals.append(error)
-            else:
-                refusals.append(None)
+            if isinstance(frame := job.frame(), Frame):
                 frames[job.stream].append(frame)
-        outcomes = {name: iter(found) for name, found in self.ingest(frames).items() if found}
+        outcomes, left = {name: iter(found) for name, found in self.ingest(frames).items()}, set()
         answers: list[Answer | None] = []
-        for job, refusal in zip(batch, refusals, strict=True):
-            if job.stream in frames and job.stream not in outcomes:
+        for job in batch:
+            outcome = next(outcomes[job.stream], None) if isinstance(job.decoded, Frame) else job.decoded
+            if outcome is None or job.stream in left:
+                left.add(job.stream)
                 answers.append(None)
-                continue
-            outcome = refusal or next(outcomes[job.stream])
-            encode = binary.encode_reply if job.is_binary else text.encode_reply
-            answers.append(encode(outcome) if isinstance(outcome, Reply) else outcome)
+            elif isinstance(outcome, Reply):
+                answers.append((binary.encode_reply if job.is_binary else text.encode_reply)(outcome))
+            else:
+                if job.sequencer and isinstance(job.decoded, Frame) and isinstance(outcome, Unavailable):
+                    job.sequencer.refused(job.decoded, outcome)
+                answers.append(outcome)
         return answers

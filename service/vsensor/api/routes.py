@@ -1,8 +1,10 @@
 """The REST routes. Those that read are plain functions, which FastAPI runs outside the event loop."""
 
 import asyncio
+from functools import partial
 from typing import Annotated, Any
 
+import anyio
 from fastapi import APIRouter, Path, Query, Request, Response
 
 from vsensor.api import schemas
@@ -15,6 +17,7 @@ from vsensor.streams.series import series
 from vsensor.wire import text
 
 MAX_POINTS = 100_000
+_QUERIES_AT_ONCE = 4  # More would only take memory, and the threads that other routes need.
 _BINARY = "application/octet-stream"
 _TIME = "Epoch milliseconds, or ISO 8601 with a zone. Included."
 
@@ -37,28 +40,32 @@ _FRAME_BODY = {
 
 def rest_routes(service: Service) -> APIRouter:
     error: dict[str, Any] = {"model": schemas.ErrorReply, "description": "Refused. The message names the cause."}
-    router = APIRouter(prefix="/v1", responses={"4XX": error, 503: error | {"description": "Redis is away. Retry."}})
-    store = service.store
+    router = APIRouter(prefix="/v1", responses={"4XX": error, 503: error | {"description": "Refused for now. Retry."}})
+    store, history, models = service.store, service.history, service.models
+    queries = anyio.CapacityLimiter(_QUERIES_AT_ONCE)
 
-    def named_card(name: str) -> dict[str, Any]:
-        return {"name": name} | service.models[name].card.model_dump()
+    def named_card(name: str, version: str | None = None) -> dict[str, Any]:
+        problem = models.offers[name].problem if name in models.offers and not version else None
+        return {"name": name, "problem": problem} | models.version(name, version).card.model_dump()
 
     @router.get("/models", response_model=list[schemas.NamedCard])
     def list_models() -> Response:
-        return json_response([named_card(name) for name in service.models.engines])
+        return json_response([named_card(name) for name, offer in models.offers.items() if offer.engine])
 
     @router.get("/models/{name}", response_model=schemas.NamedCard)
-    def get_model(name: ModelName) -> Response:
-        return json_response(named_card(name))
+    def get_model(name: ModelName, version: str | None = None) -> Response:
+        """The card of the present version, or of one that was served before."""
+        return json_response(named_card(name, version))
 
     @router.put("/streams/{stream}", response_model=schemas.StreamInfo)
     async def put_stream(stream: StreamName, body: schemas.StreamBody) -> Response:
         """Create the stream, or move it to another model or version. Repeating it is harmless."""
-        card = service.models[body.model].card
-        found = await service.change(
-            stream, lambda: control.put_stream(store, stream, body.model, card, body.wait_seconds)
+        await asyncio.to_thread(models.refresh)
+        card = (await asyncio.to_thread(models.version, body.model, body.version)).card
+        put = partial(
+            control.put_stream, store, stream, body.model, card, body.wait_seconds, service.settings.max_streams
         )
-        return json_response(views.describe(found))
+        return json_response(views.describe(await service.change(stream, put)))
 
     @router.post(
         "/streams/{stream}/samples", response_model=schemas.FrameReply, openapi_extra={"requestBody": _FRAME_BODY}
@@ -83,10 +90,10 @@ def rest_routes(service: Service) -> APIRouter:
     @router.get("/streams/{stream}/latest", response_model=list[schemas.LatestRow])
     def get_latest(stream: StreamName) -> Response:
         """Each channel in the last final row."""
-        return json_response(views.latest(store, control.existing(store, stream)))
+        return json_response(views.latest(history, control.existing(store, stream)))
 
     @router.get("/streams/{stream}/channels/{channel:path}/series", response_model=list[schemas.SeriesRow])
-    def get_series(
+    async def get_series(
         stream: StreamName,
         channel: ChannelName,
         start: Annotated[str | None, Query(alias="from", description=_TIME)] = None,
@@ -97,7 +104,11 @@ def rest_routes(service: Service) -> APIRouter:
         from_ms, to_ms = (
             text.parse_time(value, f"`{key}`") if value else None for key, value in (("from", start), ("to", to))
         )
-        return json_response(series(store, control.existing(store, stream), channel, from_ms, to_ms, max_points))
+
+        def answer() -> Response:
+            return json_response(series(history, control.existing(store, stream), channel, from_ms, to_ms, max_points))
+
+        return await anyio.to_thread.run_sync(answer, limiter=queries)
 
     @router.put("/streams/{stream}/channels/{channel:path}", response_model=schemas.StreamChannel)
     async def put_mode(stream: StreamName, channel: ChannelName, body: schemas.ModeBody) -> Response:
@@ -114,11 +125,13 @@ def rest_routes(service: Service) -> APIRouter:
         limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
     ) -> Response:
         """Changes of health, mode and model, in the order in which they were stored."""
-        return json_response(store.events(control.existing(store, stream).name, after, limit))
+        return json_response(history.events(control.existing(store, stream), after, limit))
 
     @router.delete("/streams/{stream}", status_code=204)
-    async def delete_stream(stream: StreamName) -> None:
-        """Delete the stream with all its rows and events."""
-        await service.change(stream, lambda: store.delete(control.existing(store, stream).name))
+    async def delete_stream(stream: StreamName, purge: bool = False) -> None:
+        """Delete the stream with what Redis has of it. Its files in the archive stay, unless `purge` is true."""
+        deleted = await service.change(stream, lambda: control.delete_stream(store, stream))
+        if purge:
+            await asyncio.to_thread(history.folder.purge, deleted)
 
     return router

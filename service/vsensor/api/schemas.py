@@ -15,6 +15,7 @@ class StreamBody(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", json_schema_extra={"examples": [{"model": "six-dof"}]})
 
     model: str
+    version: str | None = Field(None, description="One that was served before. At first the model's present one.")
     wait_seconds: float | None = Field(
         None,
         ge=0,
@@ -31,6 +32,7 @@ class ModeBody(BaseModel):
 
 class NamedCard(Card):
     name: str
+    problem: str | None = Field(description="Why the bundle now in the folder is not served in place of this one.")
 
 
 class StreamChannel(BaseModel):
@@ -103,6 +105,7 @@ class Event(BaseModel):
 class ErrorDetail(BaseModel):
     code: str
     message: str
+    retryable: bool = Field(False, description="Whether the same request may succeed later.")
 
 
 class ErrorReply(BaseModel):

@@ -1,25 +1,34 @@
-"""What the routes share: the store, the models, and the lanes that write."""
+"""What the routes share: the store and archive, the models, and the lanes that write."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from vsensor.api.lanes import Lane
+from vsensor.api.limits import Budget
+from vsensor.archive.folder import Folder
+from vsensor.archive.history import History
+from vsensor.archive.keeper import Keeper
 from vsensor.runtime.models import Models
 from vsensor.settings import Settings
 from vsensor.store.store import Store
 from vsensor.streams.ingest import Ingest
 
 T = TypeVar("T")
+_RESCAN_S = 1
 
 
 class Service:
     def __init__(self, settings: Settings) -> None:
-        self.models, self.store = Models(settings.models), Store(settings.redis)
-        self.store.check()
-        # A new set of failed channels costs a solve. That happens in the slow lane, and holds up no other stream.
-        self._slow = Lane(Ingest(self.store, self.models, wait=True))
-        self._fast = Lane(Ingest(self.store, self.models, wait=False), self._slow)
+        self.settings, self.store = settings, Store(settings.redis)
+        self.models = Models(settings.models, settings.data / "models")
+        self.history = History(self.store, Folder(settings.data / "archive", settings.retention))
+        self.keeper = Keeper(self.history, settings.retention)
+        self.received, self.unsent = Budget(), Budget()
+        # What takes long, such as the solve for a new set of failed channels, holds up only the slow lane.
+        self._slow = Lane(Ingest(self.history, self.models, self.keeper, wait=True))
+        self._fast = Lane(Ingest(self.history, self.models, self.keeper, wait=False), self._slow)
         self.submit = self._fast.submit
 
     async def change(self, stream: str, action: Callable[[], T]) -> T:
@@ -32,7 +41,17 @@ class Service:
 
         return await asyncio.get_running_loop().run_in_executor(self._fast.thread, run)
 
-    async def close(self) -> None:
-        await self._fast.close()
-        await self._slow.close()
-        self.store.close()
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        watching = asyncio.create_task(self._watch_models())
+        with self.keeper.running():
+            yield
+            watching.cancel()
+            await self._fast.close()
+            await self._slow.close()
+        self.store.redis.close()
+
+    async def _watch_models(self) -> None:
+        while True:
+            await asyncio.sleep(_RESCAN_S)
+            await asyncio.to_thread(self.models.refresh)

@@ -10,15 +10,20 @@ from fastapi import APIRouter
 from starlette.concurrency import run_in_threadpool
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
+from vsensor.api.access import SUBPROTOCOL
 from vsensor.api.lanes import Answer, Job
+from vsensor.api.protocols import RESTARTING
+from vsensor.api.sequence import Sequencer
 from vsensor.api.service import Service
 from vsensor.errors import NotFound, Unavailable, VsensorError
+from vsensor.store.records import Stream
 from vsensor.streams import control, views
 from vsensor.streams.frames import MAX_FRAME_BYTES
 from vsensor.wire import text
 
 _MAX_IN_HAND = 128  # Frames of one socket that wait for the engine. Past this, reading pauses.
 _MAX_UNSENT_BYTES = 4 * MAX_FRAME_BYTES  # Replies that the sender has not read. Past this, the socket is closed.
+_SHARE_BYTES = 2**16  # The same, while all sockets together hold as much as they may.
 _MESSAGE_OVERHEAD = 256  # What a queued reply costs beyond its bytes.
 
 
@@ -27,23 +32,23 @@ def socket_routes(service: Service) -> APIRouter:
 
     @router.websocket("/streams/{stream}/ingest")
     async def ingest(socket: WebSocket, stream: str) -> None:
-        await socket.accept()
-        gateway = _Gateway(service, socket, stream)
-        await _until_one_ends(gateway.read(), gateway.write())
+        await _accept(socket)
+        await _Gateway(service, socket, stream).run()
 
     @router.websocket("/streams/{stream}/live")
     async def live(socket: WebSocket, stream: str) -> None:
         try:
-            # Read before accepting, so that a watcher misses no row that is sent once it is connected.
-            found = await run_in_threadpool(control.existing, service.store, stream)
-        except VsensorError as error:
-            await socket.accept()
-            await _refuse(socket, error)
-        else:
-            await socket.accept()
+            try:
+                # Read before accepting, so that a watcher misses no row that is sent once it is connected.
+                found = await run_in_threadpool(control.existing, service.store, stream)
+            finally:
+                await _accept(socket)
+            changed = asyncio.Event()
             await _until_one_ends(
-                _discard_input(socket), _push(service, socket, stream, found.config.id, found.cursor.final)
+                _discard_input(socket), _listen(service, stream, changed), _push(service, socket, found, changed)
             )
+        except VsensorError as error:
+            await _close(socket, 1013 if isinstance(error, Unavailable) else 1008, error)
 
     return router
 
@@ -52,80 +57,114 @@ class _Gateway:
     """Reading never waits for writing, so a sender may send many frames before it reads a reply."""
 
     def __init__(self, service: Service, socket: WebSocket, stream: str) -> None:
-        self._service, self._socket, self._stream = service, socket, stream
+        self._service, self._socket, self._stream, self._sequencer = service, socket, stream, Sequencer()
         self._in_hand: deque[Job] = deque()
         self._bytes_in_hand = self._bytes_unsent = 0
-        self._answered = asyncio.Event()
+        self._answered, self._overrun = asyncio.Event(), asyncio.Event()
         self._unsent: asyncio.Queue[tuple[bytes, bool]] = asyncio.Queue()
 
-    async def read(self) -> None:
-        while self._bytes_unsent < _MAX_UNSENT_BYTES:
-            message = await self._socket.receive()
-            if message["type"] == "websocket.disconnect":
-                return
-            payload = message.get("bytes")
-            job = Job(
-                self._stream,
-                message["text"].encode() if payload is None else payload,
-                payload is not None,
-                self._deliver,
-            )
-            self._in_hand.append(job)
-            self._bytes_in_hand += len(job.payload)
-            self._service.submit(job)
-            while len(self._in_hand) >= _MAX_IN_HAND or self._bytes_in_hand >= MAX_FRAME_BYTES:
-                self._answered.clear()
-                await self._answered.wait()
+    async def run(self) -> None:
+        try:
+            await _until_one_ends(self._read(), self._write(), self._overrun.wait())
+        finally:
+            self._overrun.set()  # The frames in hand are still stored, and their replies dropped.
+            self._service.unsent.used -= self._bytes_unsent
 
-    async def write(self) -> None:
+    async def _read(self) -> None:
+        received = self._service.received
+        while (message := await self._socket.receive())["type"] != "websocket.disconnect":
+            is_binary = message.get("bytes") is not None
+            payload = message["bytes"] if is_binary else message["text"].encode()
+            self._in_hand.append(job := Job(self._stream, payload, is_binary, self._deliver, self._sequencer))
+            self._bytes_in_hand += len(payload)
+            received.used += len(payload)
+            self._service.submit(job)
+            while (
+                len(self._in_hand) >= _MAX_IN_HAND
+                or self._bytes_in_hand >= MAX_FRAME_BYTES
+                or (self._in_hand and received.is_spent)
+            ):
+                await self._an_answer()
+        if message["code"] == RESTARTING:
+            while self._in_hand:
+                await self._an_answer()
+            await self._unsent.join()
+            await _close(self._socket, RESTARTING)
+
+    async def _an_answer(self) -> None:
+        self._answered.clear()
+        await self._answered.wait()
+
+    async def _write(self) -> None:
         while True:
             reply, is_binary = await self._unsent.get()
             content = {"bytes": reply} if is_binary else {"text": reply.decode()}
             await self._socket.send({"type": "websocket.send", **content})
-            self._bytes_unsent -= len(reply) + _MESSAGE_OVERHEAD
+            self._count_unsent(-len(reply) - _MESSAGE_OVERHEAD)
+            self._unsent.task_done()
 
     def _deliver(self, answer: Answer) -> None:
         job = self._in_hand.popleft()
-        reply = (text.encode_error(answer), False) if isinstance(answer, VsensorError) else (answer, job.is_binary)
         self._bytes_in_hand -= len(job.payload)
-        self._bytes_unsent += len(reply[0]) + _MESSAGE_OVERHEAD
-        self._unsent.put_nowait(reply)
+        self._service.received.used -= len(job.payload)
+        if self._bytes_unsent > (_SHARE_BYTES if self._service.unsent.is_spent else _MAX_UNSENT_BYTES):
+            self._overrun.set()
+        if not self._overrun.is_set():
+            reply = (text.encode_error(answer), False) if isinstance(answer, VsensorError) else (answer, job.is_binary)
+            self._count_unsent(len(reply[0]) + _MESSAGE_OVERHEAD)
+            self._unsent.put_nowait(reply)
         self._answered.set()
 
+    def _count_unsent(self, size: int) -> None:
+        self._bytes_unsent += size
+        self._service.unsent.used += size
 
-async def _push(service: Service, socket: WebSocket, name: str, identity: str, start: int) -> None:
-    """A watcher reads from Redis at its own pace, so a slow one holds no memory and delays no one."""
+
+async def _listen(service: Service, name: str, changed: asyncio.Event) -> None:
+    """Apart from pushing, so that a slow watcher's notices do not pile up in Redis."""
+    async with aclosing(service.store.commits(name)) as commits:
+        async for _ in commits:
+            changed.set()
+
+
+async def _push(service: Service, socket: WebSocket, found: Stream, changed: asyncio.Event) -> None:
+    """A watcher reads stored rows at its own pace, so a slow one holds no memory and delays no one."""
+    start = found.cursor.final
 
     def next_message() -> bytes | None:
         nonlocal start
-        stream = control.existing(service.store, name)
-        if stream.config.id != identity:
-            raise NotFound(f"The stream {name!r} was deleted and created anew. Connect again.", "unknown_stream")
-        block, start = views.next_block(service.store, stream, start)
+        stream = control.existing(service.store, found.name)
+        if stream.config.id != found.config.id:
+            raise NotFound(f"The stream {found.name!r} was deleted and created anew. Connect again.", "unknown_stream")
+        block, start = views.next_block(service.history, stream, start)
         return None if block is None else text.dumps(block)
 
-    try:
-        async with aclosing(service.store.commits(name)) as commits:
-            async for _ in commits:
-                while message := await run_in_threadpool(next_message):
-                    await socket.send_text(message.decode())
-    except VsensorError as error:
-        await _refuse(socket, error)
+    while await changed.wait():
+        changed.clear()
+        while message := await run_in_threadpool(next_message):
+            await socket.send_text(message.decode())
 
 
-async def _refuse(socket: WebSocket, error: VsensorError) -> None:
+async def _accept(socket: WebSocket) -> None:
+    await socket.accept(SUBPROTOCOL if SUBPROTOCOL in socket.scope["subprotocols"] else None)
+
+
+async def _close(socket: WebSocket, code: int, error: VsensorError | None = None) -> None:
     with suppress(WebSocketDisconnect):
-        await socket.send_text(text.encode_error(error).decode())
-        await socket.close(1013 if isinstance(error, Unavailable) else 1008)
+        if error:
+            await socket.send_text(text.encode_error(error).decode())
+        await socket.close(code)
 
 
 async def _discard_input(socket: WebSocket) -> None:
     """A handler that stops reading never sees the close."""
-    while (await socket.receive())["type"] != "websocket.disconnect":
+    while (message := await socket.receive())["type"] != "websocket.disconnect":
         pass
+    if message["code"] == RESTARTING:
+        await _close(socket, RESTARTING)
 
 
-async def _until_one_ends(*work: Coroutine[Any, Any, None]) -> None:
+async def _until_one_ends(*work: Coroutine[Any, Any, object]) -> None:
     tasks = [asyncio.create_task(part) for part in work]
     try:
         with suppress(WebSocketDisconnect):

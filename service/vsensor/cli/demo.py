@@ -14,20 +14,20 @@ from rich.live import Live
 from scipy.signal.windows import tukey
 
 from vsensor.api.app import create_app
+from vsensor.api.protocols import uvicorn_options
 from vsensor.cli import terminal
-from vsensor.cli.serve import UVICORN, prepared
+from vsensor.cli.serve import prepared
 from vsensor.cli.tokens import given_token
-from vsensor.client import Client
+from vsensor.client import Client, Gateway, Reply
 from vsensor.core.results import MEASURED, SOURCES, VIRTUAL
 from vsensor.errors import VsensorError
 from vsensor.settings import SHIPPED_MODELS
-from vsensor.streams.frames import Frame
 from vsensor_training.structures.catalogue import simulate
 
 _FAILING = {"six-dof": "dof4", "beam": "loc06", "frame": "CU_3"}
 _SEED = 1  # The shipped models were trained on seed 0, so none has seen these recordings.
-_TICK_S, _FAIL_AT_S = 0.1, 2
-_ROUND_S = 300  # The streams are then made anew, or a demo left running would fill Redis.
+_TICK_S, _FAIL_AT_S, _PATIENCE_S = 0.1, 2, 60
+_ROUND_S = 300  # The streams are then made anew, or a demo left running would fill the disk.
 _HEADINGS = ["Structure", "Sensor", "Source", "Truth", "Estimate", "Sigma", "Error", "Unit", "NRMSE"]
 
 
@@ -65,10 +65,10 @@ class _Rig:
         """Stream from row 0, and yield a row of the table for each frame."""
         stream, truths = f"demo-{self._model}", self._recording.data[:, self._column]
         with suppress(VsensorError):  # Most likely there is none; any other cause meets the next call too.
-            client.call("DELETE", stream)
+            client.call("DELETE", stream, purge="true")
         client.call("PUT", stream, {"model": self._model})
         squared_error = squared_truth = 0.0
-        for reply in client.send(stream, self._frames(), ahead=1):
+        for reply in self._replies(client, stream):
             truth = truths.take(range(reply.first_row, reply.first_row + len(reply.value)), mode="wrap")
             source, numbers = MEASURED, [*truth[-1:], *[math.nan] * 4][:4]
             if self._sensor in reply.channels:
@@ -88,13 +88,14 @@ class _Rig:
                 nrmse,
             ]
 
-    def _frames(self) -> Iterator[Frame]:
-        for tick in range(round(_ROUND_S / _TICK_S)):
-            start, stop = (round(at * _TICK_S * self._rate_hz) for at in (tick, tick + 1))
-            values = self._recording.data.take(range(start, stop), axis=0, mode="wrap")
-            if tick * _TICK_S >= _FAIL_AT_S:
-                values[:, self._column] = np.nan
-            yield Frame(tuple(self._recording.names), values, start)
+    def _replies(self, client: Client, stream: str) -> Iterator[Reply]:
+        with Gateway(client, stream, self._recording.names, _PATIENCE_S, ahead=1) as gateway:
+            for tick in range(round(_ROUND_S / _TICK_S)):
+                start, stop = (round(at * _TICK_S * self._rate_hz) for at in (tick, tick + 1))
+                values = self._recording.data.take(range(start, stop), axis=0, mode="wrap")
+                if tick * _TICK_S >= _FAIL_AT_S:
+                    values[:, self._column] = np.nan
+                yield from gateway.send(values, start)
 
 
 @contextmanager
@@ -103,7 +104,7 @@ def _own_service(arguments: Namespace) -> Iterator[str]:
         tempfile.TemporaryDirectory() as scratch,
         prepared(arguments, SHIPPED_MODELS, arguments.data or Path(scratch)) as (settings, listener, url),
     ):
-        server = uvicorn.Server(uvicorn.Config(create_app(settings), **UVICORN))
+        server = uvicorn.Server(uvicorn.Config(create_app(settings), **uvicorn_options(settings.max_connections)))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:

@@ -9,7 +9,7 @@ from vsensor.cli.matching import matched
 from vsensor.core.results import OK, SUSPECT
 from vsensor.errors import VsensorError, listed
 from vsensor.files import staged
-from vsensor.recordings import read
+from vsensor.recordings import Recording, read_all
 from vsensor.runtime.bundle import load
 from vsensor_training import report, tables
 from vsensor_training.scores import score_bundle
@@ -20,8 +20,8 @@ def run(arguments: Namespace) -> None:
         raise VsensorError(f"{arguments.report} exists and is not one of vsensor's reports. Choose another --report.")
     bundle, engine = load(arguments.bundle)
     card, parts, seen = bundle.card, [], []
-    for path in arguments.files:
-        recording = read(path)
+    for recording in map(Recording.trusted, read_all(arguments.files)):
+        path = recording.path
         samples = recording.arranged(card.names, matched(recording, card.channels, card.rate_hz, "the model"))
         health = engine.run_record(samples).cells["health"]
         dead = (health != OK) & (health != SUSPECT) & ~np.isnan(samples)
@@ -30,7 +30,7 @@ def run(arguments: Namespace) -> None:
                 names = listed(np.array(card.names)[faulty.any(axis=0)].tolist())
                 terminal.notice(f"{path} has {faulty.sum()} samples of {names} that are {verdict}.")
         parts.append(np.where(dead, np.nan, samples))
-        if recording.sha256() in {file.sha256 for file in card.training_files}:
+        if recording.is_among(card.training_files):
             seen.append(path.name)
     whole_files = [
         (slice(start, stop), start, stop) for start, stop in pairwise(accumulate(map(len, parts), initial=0))

@@ -3,6 +3,7 @@
 import argparse
 import math
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -40,7 +41,7 @@ _seed = _number(int, "a whole number from 0 to 4294967295", lambda value: 0 <= v
 _port = _number(int, "a port from 0 to 65535", lambda value: 0 <= value < 2**16)
 _positive = _number(float, "a number above 0", lambda value: value > 0)
 _finite = _number(float, "a number", math.isfinite)
-_speed = _number(float, "a number from 0", lambda value: value >= 0)
+_from_zero = _number(float, "a number from 0", lambda value: value >= 0)
 
 
 def _band(text: str) -> tuple[float, float]:
@@ -60,6 +61,17 @@ def _range(text: str) -> tuple[str, tuple[float, float]]:
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
+
+
+def _origins(text: str) -> list[str]:
+    """As a browser sends them: in lower case, with no path and no default port."""
+    origins = [
+        re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", name.lower().rstrip("/")) for name in _names(text)
+    ]
+    for origin in origins:
+        if not re.fullmatch(r"\*|https?://[\w.:\[\]-]+", origin):
+            raise argparse.ArgumentTypeError(f"{origin!r} is not an origin like https://grafana.example:3000")
+    return origins
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
@@ -101,11 +113,14 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     replay.add_argument("--stream", required=True)
     replay.add_argument("--model", help="first create the stream on this model")
     replay.add_argument(
-        "--speed", type=_speed, default=1, metavar="X", help="times real time; 0 is no pacing (default: 1)"
+        "--speed", type=_from_zero, default=1, metavar="X", help="times real time; 0 is no pacing (default: 1)"
     )
     replay.add_argument("--frame-rows", type=_count, metavar="N", help="rows a frame (default: a tenth of a second)")
     replay.add_argument(
         "--index", type=_whole, default=0, metavar="N", help="the row at which the file begins (default: 0)"
+    )
+    replay.add_argument(
+        "--patience", type=_from_zero, default=600, metavar="S", help="seconds to keep reconnecting (default: 600)"
     )
 
     simulate = command("simulate", "Write recordings of a simulated structure.")
@@ -126,10 +141,23 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 def _listening(parser: _Parser, default_data: str) -> None:
     parser.setting("host", "127.0.0.1", metavar="H", help="any but loopback needs a write token (default: 127.0.0.1)")
     parser.setting("port", 8000, type=_port, metavar="N", help="0 takes a free one (default: 8000)")
-    parser.setting("redis", metavar="URL", help="a Redis 7 or Valkey server (default: start one)")
+    parser.setting("redis", metavar="URL", help="Redis 7 or Valkey, a server or a cluster's node (default: start one)")
     parser.setting(
-        "data", type=Path, metavar="DIR", help=f"where a started Redis keeps its files (default: {default_data})"
+        "data", type=Path, metavar="DIR", help=f"the archive, and a started Redis's files (default: {default_data})"
     )
+    parser.setting("retention", 3600, type=_positive, metavar="S", help="a stream's seconds in Redis (default: 3600)")
+    parser.setting("retention-mb", 256, type=_positive, metavar="X", help="and its most megabytes there (default: 256)")
+    parser.setting("archive-days", type=_positive, metavar="X", help="delete files this old (default: never)")
+    parser.setting("archive-gb", type=_positive, metavar="X", help="delete the oldest files past this (default: never)")
+    parser.setting(
+        "min-free-mb",
+        type=_from_zero,
+        metavar="X",
+        help="refuse frames below this (default: 10%% of the disk, to 2000)",
+    )
+    parser.setting("cors-origins", [], type=_origins, metavar="URL,...", help="the sites of dashboards that may call")
+    parser.setting("max-streams", 10_000, type=_count, metavar="N", help="(default: 10000)")
+    parser.setting("max-connections", 2000, type=_count, metavar="N", help="for each worker (default: 2000)")
     parser.setting(
         "token-dir", type=Path, metavar="DIR", help="keep tokens here, generated once, unless they are given"
     )
@@ -137,7 +165,7 @@ def _listening(parser: _Parser, default_data: str) -> None:
 
 def _training(parser: _Parser) -> None:
     add = parser.add_argument
-    add("files", type=Path, nargs="+", help=".npz or CSV recordings with the same channels")
+    add("files", type=Path, nargs="+", help=".npz, CSV or the archive's files, with the same channels")
     add("--out", type=Path, required=True, metavar="DIR", help="the bundle; the folder's name is the model's")
     add(
         "--kind",

@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from vsensor.cli import terminal
 from vsensor.cli.matching import matched
 from vsensor.cli.tokens import given_token
-from vsensor.client import Client
+from vsensor.client import Client, Gateway, Reply
 from vsensor.core.card import Channel
 from vsensor.core.results import VIRTUAL
 from vsensor.errors import VsensorError, listed
 from vsensor.recordings import read
-from vsensor.streams.frames import Frame
 
 _MAX_DEFAULT_ROWS = 2000
 
@@ -26,23 +25,26 @@ def run(arguments: Namespace) -> None:
         raise VsensorError(
             f"The stream has no channel {listed(extra)}. Remove that from {arguments.file}, or train with it."
         )
-    names = tuple(columns)
+    names = list(columns)
     samples, rows_per_s = recording.arranged(names, columns), rate_hz * arguments.speed
     step = arguments.frame_rows or min(
         max(round(rows_per_s / 10), 1) if rows_per_s else _MAX_DEFAULT_ROWS, _MAX_DEFAULT_ROWS
     )
 
-    def frames() -> Iterator[Frame]:
-        began = time.monotonic()
+    def replies(gateway: Gateway) -> Iterator[Reply]:
+        # The rows before `stored` go at full speed. Skipping them would call another file's rows stored.
+        resumed, began = min(max(gateway.stored() - arguments.index, 0), len(samples)), None
         for at in progress.track(range(0, len(samples), step), description="replay"):
             values = samples[at : at + step]
-            if rows_per_s:
-                time.sleep(max(began + (at + len(values)) / rows_per_s - time.monotonic(), 0))
-            yield Frame(names, values, arguments.index + at)
+            if rows_per_s and (rows := at + len(values) - resumed) > 0:
+                began = began or time.monotonic()
+                time.sleep(max(began + rows / rows_per_s - time.monotonic(), 0))
+            yield from gateway.send(values, arguments.index + at)
+        yield from gateway.flush()
 
     virtual: Counter[str] = Counter()
-    with terminal.progress() as progress:
-        for reply in client.send(name, frames()):
+    with terminal.progress() as progress, Gateway(client, name, names, arguments.patience) as gateway:
+        for reply in replies(gateway):
             virtual.update(dict(zip(reply.channels, (reply.source == VIRTUAL).sum(axis=0).tolist(), strict=True)))
     for channel, rows in (+virtual).items():
         print(f"{channel}: {rows} rows virtual")

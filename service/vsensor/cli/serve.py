@@ -1,29 +1,28 @@
+import multiprocessing
+import os
+import resource
+import signal
 import socket
+import threading
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import platformdirs
 import uvicorn
+from fastapi import FastAPI
 from uvicorn.supervisors import Multiprocess
 
 from vsensor.api.app import create_app
+from vsensor.api.protocols import uvicorn_options
 from vsensor.cli.tokens import given_token
 from vsensor.errors import VsensorError
-from vsensor.settings import SHIPPED_MODELS, Settings, is_loopback
+from vsensor.files import make_folder
+from vsensor.settings import SHIPPED_MODELS, Retention, Settings, is_loopback
+from vsensor.store.connection import Redis
 from vsensor.store.embedded import embedded_server
-from vsensor.streams.frames import MAX_FRAME_BYTES
-
-UVICORN: dict[str, Any] = {
-    "ws_per_message_deflate": False,  # It costs many times the CPU of the frame itself.
-    "ws_max_size": MAX_FRAME_BYTES,
-    "log_level": "warning",
-    "access_log": False,
-    "timeout_graceful_shutdown": 5,
-}
 
 
 def run(arguments: Namespace) -> None:
@@ -31,27 +30,63 @@ def run(arguments: Namespace) -> None:
     with prepared(arguments, arguments.models or SHIPPED_MODELS, data) as (settings, listener, url):
         app = create_app(settings)  # With several workers too, so that a fault is told once, and plainly.
         print(f"Serving on {url}; the API's docs are at {url}/docs.", flush=True)
+        options = uvicorn_options(settings.max_connections)
         if arguments.workers == 1:
-            uvicorn.Server(uvicorn.Config(app, **UVICORN)).run([listener])
+            uvicorn.Server(uvicorn.Config(app, **options)).run([listener])
         else:
             del app
-            config = uvicorn.Config(partial(create_app, settings), factory=True, workers=arguments.workers, **UVICORN)
+            config = uvicorn.Config(partial(_worker, settings), factory=True, workers=arguments.workers, **options)
             Multiprocess(config, sockets=[listener]).run()
 
 
 @contextmanager
 def prepared(arguments: Namespace, models: Path, data: Path) -> Iterator[tuple[Settings, socket.socket, str]]:
     """Check the tokens, take the port, and start Redis if none is given. Yields settings, socket and URL."""
-    host, port = arguments.host, arguments.port
-    write, read = (given_token(role, arguments.token_dir) for role in ("write", "read"))
-    if not write and (read or not is_loopback(host)):
-        cause = "A read token alone would leave writing open" if read else f"--host {host} is open to other machines"
-        raise VsensorError(f"{cause}, so it needs a write token. Set VSENSOR_WRITE_TOKEN.")
+    host, port, (write, read) = arguments.host, arguments.port, _tokens(arguments)
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         cause = str(error.strerror).partition(" (while")[0]
         raise VsensorError(f"Cannot listen on {host}:{port}: {cause}. Choose another --host or --port.") from error
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # Or a peer that never reads would hold its unsent bytes for ever.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 60_000)
     url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # A watcher takes two files. The usual limit is 1,024.
+        wanted = max(soft, 3 * arguments.max_connections + 1024)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
+    make_folder(data, 0o700)
+    retention = Retention(
+        arguments.retention, arguments.retention_mb, arguments.archive_days, arguments.archive_gb, arguments.min_free_mb
+    )
     with listener, nullcontext(arguments.redis) if arguments.redis else embedded_server(data) as redis_url:
-        yield Settings(models, redis_url, write, read), listener, url
+        with closing(Redis(redis_url)) as redis:
+            redis.check()
+        limits = arguments.cors_origins, arguments.max_streams, arguments.max_connections
+        yield Settings(models, data, redis_url, write, read, retention, *limits), listener, url
+
+
+def _tokens(arguments: Namespace) -> tuple[str | None, str | None]:
+    write, read = (given_token(role, arguments.token_dir) for role in ("write", "read"))
+    if write and write == read:
+        raise VsensorError("The read token is the write token, so every reader could write. Give it its own.")
+    causes = {
+        "A read token alone would leave writing open": read,
+        f"--host {arguments.host} is open to other machines": not is_loopback(arguments.host),
+        "--cors-origins * is open to every web page": "*" in arguments.cors_origins,
+    }
+    for cause in [cause for cause, holds in causes.items() if holds and not write][:1]:
+        raise VsensorError(f"{cause}, so it needs a write token. Set VSENSOR_WRITE_TOKEN.")
+    return write, read
+
+
+def _worker(settings: Settings) -> FastAPI:
+    """A worker stops with its parent, however that ends, or it would keep the port."""
+
+    def follow() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=follow, daemon=True).start()
+    return create_app(settings)

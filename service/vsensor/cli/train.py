@@ -4,7 +4,7 @@ from typing import Any
 
 from vsensor.cli import terminal
 from vsensor.errors import VsensorError
-from vsensor.recordings import read
+from vsensor.recordings import read_all
 from vsensor.runtime.bundle import check_replaceable
 from vsensor_training import tables
 from vsensor_training.options import SCHEDULES, Options, ResponseShape, Schedule
@@ -17,14 +17,14 @@ _BASIS = "Each channel was failed in turn, on blocks of time that the fit did no
 def run(arguments: Namespace) -> None:
     options = _options(arguments)
     check_replaceable(arguments.out)
-    recordings = [read(path) for path in arguments.files]
+    recordings = read_all(arguments.files)
     with terminal.progress() as progress:
         bundle, outcomes = train(recordings, options, progress)
     card = bundle.save(arguments.out, lambda card: render(card, outcomes, _BASIS))
 
     for file in card.training_files:
         if counts := ", ".join(f"{count} of {name}" for name, count in file.left_out.items()):
-            print(f"{file.name}: left out as markers, out of range or dead: {counts}.")
+            print(f"{file.name}: left out as markers, out of range, dead or not `ok`: {counts}.")
     for network in card.networks:
         chosen = "" if options.references else " (chosen from the data)"
         band = f", wavelets {network.wavelet.low_hz:g} to {network.wavelet.high_hz:g} Hz" if network.wavelet else ""

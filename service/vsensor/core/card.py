@@ -10,6 +10,7 @@ MAX_NRMSE = 0.9  # Past this held-out error, the references do not determine a c
 
 Kind = Literal["adaptive", "linear", "response-cnn", "cwt-cnn"]
 Rows = Annotated[int, Field(ge=0)]
+Reach = Annotated[int, Field(ge=0, le=2**16)]  # Rows that are held in memory.
 Positive = Annotated[float, Field(gt=0)]
 
 
@@ -109,10 +110,10 @@ class Wavelet(Part):
     normalisation: Literal["peak"] = "peak"
     low_hz: Positive
     high_hz: Positive
-    frequencies: int = 110
+    frequencies: Annotated[int, Field(ge=1, le=256)] = 110
     bands: int = 18
-    past: Rows
-    future: Rows
+    past: Reach
+    future: Reach
 
 
 class Network(Part):
@@ -151,11 +152,20 @@ class Score(Part):
     backup_nrmse: float | None = None  # With the first of `leans_on` failed as well.
 
 
+class Span(Part):
+    """Rows `first` to `end` of the stream with this `id`."""
+
+    id: str
+    first: int
+    end: int
+
+
 class TrainingFile(Part):
     name: str
     sha256: str
     rows: int
     left_out: dict[str, int]  # By channel, the samples that were no measurements.
+    span: Span | None = None  # For files of the archive.
 
 
 class Card(Part):
@@ -164,8 +174,8 @@ class Card(Part):
     kind: Kind
     rate_hz: Positive
     channels: Annotated[list[Channel], Field(min_length=2, max_length=MAX_CHANNELS)]
-    history: Rows
-    lookahead: Rows
+    history: Reach
+    lookahead: Reach
     band_hz: tuple[float, float] | None = None
     scaling: Scaling
     sensors: list[Sensor]

@@ -32,10 +32,10 @@ class Results:
     cells: NDArray[np.void]
 
     @classmethod
-    def blank(cls, rows: int, channels: int) -> "Results":
+    def blank(cls, rows: int, channels: int, index: int = 0) -> "Results":
         """Rows of which nothing is known."""
         cell = np.array((np.nan, np.nan, MISSING, MISSING), CELL)
-        return cls(0, np.full((rows, channels), _NAN), np.full((rows, channels), cell))
+        return cls(index, np.full((rows, channels), _NAN), np.full((rows, channels), cell))
 
     @property
     def stop(self) -> int:

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vsensor.core.results import Floats, Integers
 
@@ -76,6 +77,15 @@ def grid(elapsed: Floats, lines: Sequence[int]) -> tuple[float | None, Integers]
     doubt = (2 * np.abs(elapsed - rows * step).max() + 1e-6) / elapsed[-1]
     candidates = (float(f"{1 / step:.{digits}g}") for digits in range(1, 18))
     return next(rate for rate in candidates if abs(rate * step - 1) <= doubt), rows
+
+
+def on_grid(rows: Integers, values: NDArray[Any], blank: float) -> NDArray[Any]:
+    """(stamp, channel) values at their rows, and `blank` in the rows between."""
+    if rows[-1] - len(rows) > _MAX_SKIPPED_ROWS:
+        raise ValueError(f"more than {_MAX_SKIPPED_ROWS:,} rows are skipped. Give the parts one at a time.")
+    gridded = np.full((rows[-1] + 1, *values.shape[1:]), blank, values.dtype)
+    gridded[rows] = values
+    return gridded
 
 
 def _finite(stamp: str) -> float:

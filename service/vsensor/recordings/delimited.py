@@ -47,18 +47,22 @@ def read_delimited(path: Path) -> Recording:
     columns = list(zip(*(row for _, row in body), strict=False))
 
     kept = [at for at, name in enumerate(names) if at != timed and not _is_padding(name, columns[at])]
+    # What `fill` wrote has estimates among its values. Only the measurements are read, with their health.
+    filled = [name.removesuffix(".measured") for name in names if name.endswith(".measured")]
+    if filled := [name for name in filled if f"{name}.health" in names]:
+        kept = [names.index(f"{name}.measured") for name in filled]
     if remarks := [at for at in kept if _is_remarks(columns[at])]:
         logger.warning("%s: left out %s, which holds text.", path, listed(names[at] for at in remarks))
         kept = [at for at in kept if at not in remarks]
-    channels = [Channel(name=names[at], unit=units[at]) for at in kept]
+    channels = [Channel(name=names[at].removesuffix(".measured" * bool(filled)), unit=units[at]) for at in kept]
     data = np.array([_numbers(names[at], columns[at], numbers, delimiter) for at in kept]).T
+    sound = np.array([columns[names.index(f"{name}.health")] for name in filled]).T == "ok" if filled else None
     if timed is None:
-        return Recording(path, data, channels, None)
+        return Recording(path, data, channels, None, sound=sound)
     stamps = list(columns[timed])
     rate_hz, rows = clock.grid(clock.seconds(f"{names[timed]} {units[timed]}", stamps, numbers), numbers)
-    gridded = np.full((rows[-1] + 1, len(kept)), np.nan)
-    gridded[rows] = data
-    return Recording(path, gridded, channels, rate_hz, stamps, rows)
+    sound = None if sound is None else clock.on_grid(rows, sound, False)
+    return Recording(path, clock.on_grid(rows, data, np.nan), channels, rate_hz, stamps, rows, sound)
 
 
 def _delimiter(lines: Sequence[str]) -> str:

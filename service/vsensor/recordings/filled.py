@@ -10,7 +10,7 @@ import orjson
 from vsensor.core.results import HEALTHS, SOURCES, Floats, Results
 from vsensor.files import staged
 
-_SUFFIXES = ("", ".measured", ".estimate", ".sigma", ".source", ".health")
+SUFFIXES = ("", ".measured", ".estimate", ".sigma", ".source", ".health")
 PIECE_ROWS = 4096
 
 
@@ -18,7 +18,7 @@ def write_filled(path: Path, names: Sequence[str], version: str, pieces: Iterabl
     """Write rows that come in pieces, each with its time stamps."""
     with staged(path) as new, new.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(["time", "model", *(_as_text(name) + suffix for name in names for suffix in _SUFFIXES)])
+        writer.writerow(["time", "model", *(_as_text(name) + suffix for name in names for suffix in SUFFIXES)])
         for stamps, results in pieces:
             columns = [[f'"{stamp}"' if "," in stamp else stamp for stamp in stamps], [version] * len(stamps)]
             for at in range(len(names)):

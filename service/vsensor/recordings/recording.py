@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import DTypeLike
 
-from vsensor.core.card import Channel
-from vsensor.core.results import Floats, Integers
+from vsensor.core.card import Channel, Span, TrainingFile
+from vsensor.core.results import Flags, Floats, Integers
 from vsensor.errors import VsensorError, listed
 
 _SAME_RATE = 1e-4  # Rates this close differ only by how they were rounded.
@@ -22,7 +22,7 @@ class Recording:
     """`data` is (time, channel) on an even grid, with NaN for a gap. What the file does not state is None or "".
 
     A file with time stamps may skip rows of the grid: `stamps` holds them as written, and `stamped_rows` the
-    row of each.
+    row of each. A file of results says which samples are `sound`: those that were found `ok`.
     """
 
     path: Path
@@ -31,6 +31,9 @@ class Recording:
     rate_hz: float | None
     stamps: list[str] | None = None
     stamped_rows: Integers | None = None
+    sound: Flags | None = None
+    span: Span | None = None
+    files: Sequence[Path] = ()  # Those that were joined, if any.
 
     def __post_init__(self) -> None:
         if not self.data.size:
@@ -56,8 +59,22 @@ class Recording:
         return replace(self, data=self.data[:, columns], channels=[self.channels[column] for column in columns])
 
     def sha256(self) -> str:
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        digest = hashlib.sha256()
+        for path in self.files or [self.path]:
+            with path.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+        return digest.hexdigest()
+
+    def is_among(self, known: Sequence[TrainingFile]) -> bool:
+        """An archive's file is written again when late samples come, so it is known by its rows and not its hash."""
+        if own := self.span:
+            spans = (file.span for file in known if file.span and file.span.id == own.id)
+            return any(span.first < own.end and own.first < span.end for span in spans)
+        return self.sha256() in {file.sha256 for file in known}
+
+    def trusted(self) -> "Recording":
+        """With a gap for each sample that the file says was not `ok`."""
+        return self if self.sound is None else replace(self, data=np.where(self.sound, self.data, np.nan), sound=None)
 
     def columns_of(self, channels: Sequence[Channel], rate_hz: float, owner: str) -> dict[str, int]:
         """The column of each of `owner`'s channels that this recording has. Another rate or unit is refused."""

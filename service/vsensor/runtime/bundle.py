@@ -5,8 +5,9 @@ import io
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,12 @@ from vsensor.core.engine import Engine
 from vsensor.core.results import Floats
 from vsensor.errors import VsensorError, first_fault, listed
 from vsensor.files import staged
+from vsensor.runtime.graphs import check_graph
 from vsensor.runtime.sessions import open_graph
 
 CARD, REPORT = "card.json", "report.html"
 _PRECISIONS, _BASELINE, _GRAPH = "precisions.npy", "baseline.npy", "network-{}.onnx"
+_MAX_FILE_BYTES = 2**28
 _OURS = re.compile(r"card\.json|report\.html|(precisions|baseline)\.npy|network-\d+\.onnx")
 
 
@@ -37,6 +40,7 @@ class Bundle:
     precisions: Floats
     baseline: Floats
     graphs: Sequence[bytes] = ()
+    files: Mapping[str, bytes] = field(default_factory=dict)  # As they were read, if it was loaded.
 
     def engine(self) -> Engine:
         return Engine(self.card, self.precisions, [open_graph(graph) for graph in self.graphs])
@@ -76,7 +80,7 @@ def load(folder: Path) -> tuple[Bundle, Engine]:
         engine.run_record(np.array([engine.card.scaling.mean]))
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
         cause = first_fault(error.errors()) if isinstance(error, ValidationError) else str(error)
-        if isinstance(error, OSError):
+        if isinstance(error, OSError) and error.filename:
             cause = f"{Path(error.filename).name}: {error.strerror}"
         raise VsensorError(
             f"Cannot load the bundle {folder}: {cause}. Copy it again whole, or train it again.", "broken_bundle"
@@ -85,24 +89,42 @@ def load(folder: Path) -> tuple[Bundle, Engine]:
 
 
 def _read(folder: Path) -> Bundle:
+    files = {CARD: _inside(folder, CARD)}
     try:
-        fields = dict(json.loads((folder / CARD).read_bytes()))
+        fields = dict(json.loads(files[CARD]))
     except (ValueError, TypeError) as error:
         raise ValueError(f"{CARD} is not a JSON object ({error})") from error
     if fields.get("format") != FORMAT:
         raise ValueError(f"its format is {fields.get('format')!r}, and this release reads format {FORMAT}")
     card = Card.model_validate(fields)
     names = [_PRECISIONS, _BASELINE, *(_GRAPH.format(number) for number in range(len(card.networks)))]
-    contents = [(folder / name).read_bytes() for name in names]
+    contents = [_inside(folder, name) for name in names]
     if _version(fields, contents) != card.version:
         raise ValueError(f"one of {', '.join([CARD, *names])} was changed or cut short after training")
     triangles, baseline = (np.load(io.BytesIO(content), allow_pickle=False) for content in contents[:2])
     shape = (len(card.channels), card.filters.history + 1 + card.filters.lookahead)
+    if triangles.shape != (card.filters.experts, math.prod(shape) * (math.prod(shape) + 1) // 2):
+        raise ValueError(f"{_PRECISIONS} does not have the size that the card gives")
+    for graph in contents[2:]:
+        check_graph(graph)
+    files |= zip(names, contents, strict=True)
+    with suppress(FileNotFoundError):
+        files[REPORT] = _inside(folder, REPORT)
     lower = np.tri(math.prod(shape), dtype=bool)
     precisions = np.empty((len(triangles), *lower.shape))
     for precision, triangle in zip(precisions, triangles, strict=True):
         precision[lower] = precision.T[lower] = triangle
-    return Bundle(card, precisions.reshape(card.filters.experts, *shape, *shape), baseline, contents[2:])
+    return Bundle(card, precisions.reshape(card.filters.experts, *shape, *shape), baseline, contents[2:], files)
+
+
+def _inside(folder: Path, name: str) -> bytes:
+    """A link could lead anywhere, and a pipe or a device might never end."""
+    path, status = (folder / name).resolve(), (folder / name).stat()
+    if not (path.is_relative_to(folder.resolve()) and path.is_file()):
+        raise ValueError(f"{name} is not a plain file inside the folder")
+    if status.st_size > _MAX_FILE_BYTES:
+        raise ValueError(f"{name} is larger than {_MAX_FILE_BYTES >> 20} MiB")
+    return path.read_bytes()
 
 
 def _npy(array: Floats) -> bytes:

@@ -1,37 +1,126 @@
-"""The models that a service offers."""
+"""The models that a service offers, and every version that it has offered."""
 
 import logging
+import os
+import re
+import threading
+import time
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from vsensor.core.engine import Engine
-from vsensor.errors import NotFound, VsensorError, listed
+from vsensor.errors import MustWait, NotFound, VsensorError, listed
+from vsensor.files import make_folder, staged
 from vsensor.runtime import bundle
 
 logger = logging.getLogger(__name__)
+_LINGER_S = 600  # How long an earlier version stays loaded after it was asked for, if no stream holds it.
+
+
+class Offer(NamedTuple):
+    """A folder as it was last seen. If it is broken, `engine` is of the last version that was whole."""
+
+    stamp: object
+    engine: Engine | None
+    problem: str | None = None
 
 
 class Models:
-    """The bundles in a folder, by name. A broken one is reported, and does not keep the others from serving."""
+    """A version is copied to `kept` before it is offered, so a stream can always go on with its own."""
 
-    def __init__(self, folder: Path) -> None:
-        self.engines: dict[str, Engine] = {}
-        self._broken: dict[str, str] = {}
-        folders = [folder.resolve()] if (folder / bundle.CARD).exists() else sorted(folder.iterdir())
-        for path in folders:
-            if path.is_dir() and not path.name.startswith("."):
-                try:
-                    self.engines[path.name] = bundle.load(path)[1]
-                except VsensorError as error:
-                    self._broken[path.name] = str(error)
-        if not self.engines:
-            empty = f"{folder} holds no bundle. Write one with `vsensor train FILES --out {folder / 'NAME'}`."
-            raise VsensorError(next(iter(self._broken.values()), empty))
-        for message in self._broken.values():
-            logger.error(message)
+    def __init__(self, folder: Path, kept: Path) -> None:
+        self._folder, self._kept = folder, kept
+        self.offers: dict[str, Offer] = {}
+        self._loaded: WeakValueDictionary[str, Engine] = WeakValueDictionary()
+        self._lingering: dict[Engine, float] = {}
+        self._lock = threading.RLock()
+        self._scan()
+
+    def refresh(self) -> None:
+        """Load what has appeared or changed. While the folder cannot be read, everything stays as it is."""
+        with suppress(OSError):
+            self._scan()
 
     def __getitem__(self, name: str) -> Engine:
-        if name in self.engines:
-            return self.engines[name]
-        if name in self._broken:
-            raise VsensorError(self._broken[name], "broken_bundle")
-        raise NotFound(f"There is no model {listed([name])}. The models are {listed(self.engines)}.", "unknown_model")
+        if (offer := self.offers.get(name)) is None:
+            known = listed(self.offers) or "none yet"
+            raise NotFound(f"There is no model {listed([name])}. The models are {known}.", "unknown_model")
+        if offer.engine is None:
+            raise VsensorError(str(offer.problem), "broken_bundle")
+        return offer.engine
+
+    def version(self, name: str, version: str | None, wait: bool = True) -> Engine:
+        """One version of a model, or else its present one. Without `wait`, the need to load it raises `MustWait`."""
+        if version is None:
+            return self[name]
+        if (engine := self._loaded.get(version)) is None:
+            if not wait:
+                raise MustWait
+            self.refresh()  # Another replica may have seen it first.
+            with self._lock:
+                engine = self._loaded.get(version) or self._load_kept(name, version)
+        self._lingering[engine] = time.monotonic()
+        return engine
+
+    def _scan(self) -> None:
+        with self._lock:
+            paths = {path.name: path for path in sorted(self._folder.iterdir()) if not path.name.startswith(".")}
+            if bundle.CARD in paths:
+                paths = {Path(os.path.abspath(self._folder)).name: self._folder}  # noqa: PTH100 - links may move.
+            self.offers = {name: self._offer(name, path) for name, path in paths.items() if path.is_dir()}
+            for engine, asked in list(self._lingering.items()):
+                if time.monotonic() - asked > _LINGER_S:
+                    del self._lingering[engine]
+
+    def _offer(self, name: str, path: Path) -> Offer:
+        old, stamp = self.offers.get(name, Offer(None, None)), _stamp(path)
+        if stamp == old.stamp:
+            return old
+        try:
+            found, engine = bundle.load(path)
+            self._keep(name, found)
+            return Offer(stamp, self._loaded.setdefault(engine.card.version, engine))
+        except VsensorError as error:
+            problem = str(error)
+        except OSError as error:
+            problem, stamp = f"Cannot keep a copy of the bundle {path} in --data: {error.strerror}.", None
+        if problem != old.problem:
+            logger.error(problem)
+        return Offer(stamp, old.engine or self._last_kept(name), problem)
+
+    def _keep(self, name: str, found: bundle.Bundle) -> None:
+        """The copy is made of the very bytes that were checked."""
+        folder = self._kept / name / found.card.version
+        make_folder(folder)
+        for file, content in found.files.items():
+            if not (folder / file).exists() or (folder / file).read_bytes() != content:
+                with staged(folder / file) as new:
+                    new.write_bytes(content)
+        folder.touch()
+
+    def _last_kept(self, name: str) -> Engine | None:
+        with suppress(OSError):
+            for folder in sorted((self._kept / name).iterdir(), key=lambda folder: -folder.stat().st_mtime):
+                with suppress(VsensorError):
+                    return self._load_kept(name, folder.name)
+        return None
+
+    def _load_kept(self, name: str, version: str) -> Engine:
+        kept = re.fullmatch("[0-9a-f]{16}", version) and self._kept.is_dir() and name in os.listdir(self._kept)  # noqa: PTH208
+        if not kept or not (folder := self._kept / name / version).is_dir():
+            raise NotFound(f"No version {listed([version])} of the model {listed([name])} is kept.", "unknown_model")
+        engine = bundle.load(folder)[1]
+        if engine.card.version != version:
+            raise VsensorError(f"{folder} holds version {engine.card.version}. Restore it.", "broken_bundle")
+        return self._loaded.setdefault(version, engine)
+
+
+def _stamp(folder: Path) -> object:
+    """What changes whenever one of the folder's files does."""
+    try:
+        statuses = {path.name: path.stat() for path in folder.iterdir()}
+    except OSError as error:
+        return error.errno
+    return {name: (status.st_ino, status.st_size, status.st_ctime_ns) for name, status in statuses.items()}

@@ -14,6 +14,7 @@ def open_graph(model: bytes) -> Graph:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # Its pool spins between calls, which starves the event loop.
     options.log_severity_level = 4  # Its errors are raised as well as logged.
+    options.add_session_config_entry("session.load_model_format", "ONNX")  # The one form that is checked.
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     name = session.get_inputs()[0].name
 

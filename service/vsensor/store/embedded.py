@@ -1,14 +1,17 @@
-"""The service's own Redis: a real server, as a child that ends with its parent."""
+"""The service's own Redis: a real server, as a child that is started again if it dies, and ends with its parent."""
 
 import asyncio
 import fcntl
 import logging
+import os
 import shutil
+import signal
 import subprocess
 import tempfile
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -16,10 +19,13 @@ import platformdirs
 import redis
 
 from vsensor.errors import VsensorError
+from vsensor.files import make_folder
 from vsensor.store.connection import connect
 
+_Server = subprocess.Popen[bytes]
 logger = logging.getLogger(__name__)
 _LOCK_WAIT_S = 5  # The server of a service that was killed takes a moment to follow it.
+_LONGEST_PAUSE_S = 2  # Between the starts of a server that keeps dying.
 
 # The shell becomes the server. Its helper waits for standard input to close, which happens however the
 # parent ends, and then stops the server and removes the socket's folder.
@@ -56,27 +62,64 @@ async def _install(prefix: Path) -> None:
 def embedded_server(data: Path) -> Iterator[str]:
     """Run a server whose files are in `data`, and yield its URL."""
     program, folder = find_server(), data.resolve() / "redis"
-    data.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder.mkdir(mode=0o700, exist_ok=True)
+    make_folder(folder, 0o700)
     with (folder / "lock").open("w") as lock:
         _claim(lock, data)
-        private = tempfile.mkdtemp(prefix="vsensor-")
+        private, (tether, holder), stopping = tempfile.mkdtemp(prefix="vsensor-"), os.pipe(), threading.Event()
         options = {"port": 0, "unixsocket": f"{private}/redis.sock", "dir": folder, "save": "", "loglevel": "warning"}
         options |= {"appendonly": "yes", "appendfsync": "always"}  # On disk before the reply.
+        options |= {"maxmemory": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2}
         arguments = [str(part) for name, value in options.items() for part in (f"--{name}", value)]
-        with (folder / "log").open("wb") as log:
-            server = subprocess.Popen(
-                ["/bin/sh", "-c", _TETHER, "sh", private, program, *arguments],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                pass_fds=[lock.fileno()],  # The folder stays claimed for as long as the server lives.
-                start_new_session=True,  # Ctrl-C must reach the service first, which has frames to finish.
-            )
-        with server:  # Leaving closes its standard input, and waits.
-            url = f"unix://{private}/redis.sock"
+
+        def start() -> _Server:
+            for rewrite in folder.glob("temp-*"):  # What a crash left of a rewrite of the append-only file.
+                rewrite.unlink()
+            with (folder / "log").open("wb") as log:
+                return subprocess.Popen(
+                    ["/bin/sh", "-c", _TETHER, "sh", private, program, *arguments],
+                    stdin=tether,
+                    stdout=log,
+                    stderr=log,
+                    pass_fds=[lock.fileno()],  # The folder stays claimed for as long as the server lives.
+                    start_new_session=True,  # Ctrl-C must reach the service first, which has frames to finish.
+                )
+
+        server, url = start(), f"unix://{private}/redis.sock"
+        supervisor = threading.Thread(target=_supervise, args=(server, start, stopping, folder / "log"))
+        try:
             _await_ready(server, url, folder / "log")
+            supervisor.start()
             yield url
+        finally:
+            stopping.set()
+            os.close(holder)
+            supervisor.join() if supervisor.ident else server.wait()
+            os.close(tether)
+            shutil.rmtree(private, ignore_errors=True)
+
+
+def _supervise(server: _Server, start: Callable[[], _Server], stopping: threading.Event, log: Path) -> None:
+    pause = 0.0
+    while True:
+        began, status = time.monotonic(), server.wait()
+        if stopping.is_set():
+            return
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)  # Its helper, and any child that was rewriting its files.
+        cause = _last_words(log) if status > 0 else f"signal {-status}" if status else "it was told to"
+        logger.error("The embedded Redis stopped (%s), and is being started again.", cause)
+        pause = min(2 * pause + 0.1, _LONGEST_PAUSE_S) if time.monotonic() - began < _LONGEST_PAUSE_S else 0
+        while not stopping.wait(pause):
+            with suppress(OSError):
+                server = start()
+                break
+            pause = _LONGEST_PAUSE_S
+
+
+def _last_words(log: Path) -> str:
+    with suppress(OSError):
+        return log.read_text(errors="replace").strip().rpartition("\n")[2]
+    return "its log is gone"
 
 
 def _claim(lock: IO[str], data: Path) -> None:
@@ -89,7 +132,7 @@ def _claim(lock: IO[str], data: Path) -> None:
     raise VsensorError(f"Another service is using {data}. Stop it, or give this one its own --data.")
 
 
-def _await_ready(server: subprocess.Popen[bytes], url: str, log: Path) -> None:
+def _await_ready(server: _Server, url: str, log: Path) -> None:
     with connect(url) as client:
         while server.poll() is None:
             try:
@@ -98,5 +141,4 @@ def _await_ready(server: subprocess.Popen[bytes], url: str, log: Path) -> None:
                 time.sleep(0.01)
             else:
                 return
-    last_words = log.read_text(errors="replace").strip().rpartition("\n")[2]
-    raise VsensorError(f"The embedded Redis stopped at its start: {last_words} (see {log}).")
+    raise VsensorError(f"The embedded Redis stopped at its start: {_last_words(log)} (see {log}).")

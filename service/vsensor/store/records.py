@@ -16,6 +16,7 @@ from vsensor.core.results import Floats, Integers, Mode
 from vsensor.errors import NotFound, listed
 
 FORMAT = 2
+CHUNK_ROWS = 1024
 
 # Raw samples are handled as their float32 bits, since two NaNs have meanings of their own.
 Bits = NDArray[np.uint32]

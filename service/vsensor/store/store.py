@@ -1,45 +1,42 @@
-"""Streams in Redis: keys, commits and reads. docs/storage.md describes the format."""
+"""Streams in Redis: commits and reads. docs/storage.md describes the format."""
 
 import itertools
 import secrets
 import struct
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from vsensor.core.health.labels import label_late
-from vsensor.core.results import CELL, Results
-from vsensor.errors import Conflict
-from vsensor.store.connection import check_server, connect, notices, reaching
-from vsensor.store.records import FORMAT, Bits, Change, Config, Cursor, Stream
+from vsensor.core.results import CELL
+from vsensor.errors import Conflict, Unavailable
+from vsensor.store.connection import Call, Redis, reaching
+from vsensor.store.keys import CELLS, NAMES, RAW, Keys, chunk_key
+from vsensor.store.ledger import Ledger, Ledgers
+from vsensor.store.records import CHUNK_ROWS, FORMAT, Bits, Change, Config, Cursor, Stream
 
-CHUNK_ROWS = 1024
-_SCRIPT = (files(__package__) / "commit.lua").read_bytes()
-_COUNTS, _WRITE = struct.Struct("<II"), struct.Struct("<dIII")  # As commit.lua reads them.
-_NAMES = "vsensor:streams"
-_STATE, _CHUNKS, _EVENTS, _RAW, _CELLS = b"state", b"chunks", b"events", b"raw", b"cells"
-_DTYPES: dict[bytes, np.dtype[Any]] = {_RAW: np.dtype("<u4"), _CELLS: CELL}
-
-
-def _prefix(name: str) -> bytes:
-    """The braces put all of a stream's keys in one slot of a cluster."""
-    return b"vsensor:{%b}:" % name.encode()
+_COMMIT = (files(__package__) / "commit.lua").read_bytes()
+_COUNTS, _WRITE = struct.Struct("<II"), struct.Struct("<xIII")  # As commit.lua reads them.
+_REGISTER = b"""#!lua
+if redis.call('SISMEMBER', KEYS[1], ARGV[1]) == 0 and redis.call('SCARD', KEYS[1]) >= tonumber(ARGV[2]) then
+  return 0
+end
+return 1 + redis.call('SADD', KEYS[1], ARGV[1])"""
 
 
-def _chunk_key(prefix: bytes, config: Config, kind: bytes, number: int) -> bytes:
-    # With the id in the key, a reader of a deleted stream cannot meet the rows of a new one of that name.
-    return b"%b%b:%b:%d" % (prefix, config.id.encode(), kind, number)
+class Committed(NamedTuple):
+    stream: Stream
+    chunks: int  # How many Redis now has of the stream, if the change made one, and else 0.
 
 
-def _pieces(start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-    """Rows cut at chunk boundaries: the chunk's number, and the piece's first row and end."""
+def pieces(start: int, stop: int, size: int = CHUNK_ROWS) -> Iterator[tuple[int, int, int]]:
+    """Rows cut at the multiples of `size`: each piece's number, first row and end."""
     while start < stop:
-        number = start // CHUNK_ROWS
-        end = min((number + 1) * CHUNK_ROWS, stop)
+        number = start // size
+        end = min((number + 1) * size, stop)
         yield number, start, end
         start = end
 
@@ -48,34 +45,29 @@ class Store:
     """Every method blocks, and raises `Unavailable` when Redis cannot be used."""
 
     def __init__(self, url: str) -> None:
-        self._url, self._redis = url, connect(url)
-        self._commit = self._redis.register_script(_SCRIPT)  # It loads the script again whenever Redis has lost it.
+        self.redis = Redis(url)
+        self.ledgers = Ledgers(self.redis)
         # Both lanes commit through one store. Threads may share a counter, but not a generator.
         self._process, self._count = secrets.token_hex(8).encode(), itertools.count()
-
-    def check(self) -> None:
-        check_server(self._redis)
-
-    @reaching()
-    def probe(self) -> None:
-        """Write something, which a full or read-only Redis refuses."""
-        self._redis.set("vsensor:probe", "", px=1000)
-
-    def close(self) -> None:
-        self._redis.close()
 
     @reaching()
     def names(self) -> list[str]:
         """Every stream's name, and perhaps that of one being created or deleted."""
-        return sorted(name.decode() for name in self._redis.smembers(_NAMES))
+        return sorted(name.decode() for name in self.redis.client.smembers(NAMES))
+
+    def register(self, name: str, most: int = 2**31) -> bool:
+        """List a name, unless `most` others are."""
+        return bool(self.redis.run(_REGISTER, [NAMES], name, most))
 
     @reaching()
-    def register(self, name: str) -> None:
-        self._redis.sadd(_NAMES, name)
+    def unregister(self, name: str) -> None:
+        self.redis.client.srem(NAMES, name)
+        if self.redis.client.exists(Keys.of(name).state):  # Created meanwhile.
+            self.register(name)
 
     @reaching()
     def load(self, name: str) -> Stream | None:
-        state = self._redis.hmget(_prefix(name) + _STATE, "revision", "config", "cursor", "memory")
+        state = self.redis.client.hmget(Keys.of(name).state, "revision", "config", "cursor", "memory")
         revision, config, cursor, memory = state
         if revision is None:
             return None
@@ -85,103 +77,92 @@ class Store:
             raise Conflict(f"{message} Serve it with the release that wrote it.", "other_format")
         return Stream(name, revision, Config.model_validate(fields), Cursor.parse(orjson.loads(cursor)), memory)
 
-    @reaching()
-    def commit(self, changes: Sequence[Change]) -> list[Stream | None]:
-        """For each change: the stream after it, or None if the stream had moved on.
+    def commit(self, changes: Sequence[Change]) -> list[Committed | Unavailable | None]:
+        """For each change: what came of it, or None if the stream had moved on.
 
-        All go in one script call. A pipeline of calls would reach Redis in parts, and each part be synced to disk.
+        One server gets all in one script call. A pipeline would reach it in parts, and each part be synced to disk.
         """
-        keys: list[bytes] = []
-        arguments: list[bytes] = []
-        streams = []
-        for change in changes:
-            name, before, config = change.name, change.before, change.config
-            prefix = _prefix(name)
-            keys += prefix + _STATE, prefix + _CHUNKS, prefix + _EVENTS
-            writes: list[bytes] = []
-            # Raw bits are stored inverted, so that the zeros in a new chunk read as ABSENT.
-            for kind, runs in ((_RAW, [(index, ~bits) for index, bits in change.raw]), (_CELLS, change.cells)):
-                for index, rows in runs:
-                    content, size = rows.tobytes(), rows.nbytes // len(rows)
-                    for number, start, stop in _pieces(index, index + len(rows)):
-                        keys.append(_chunk_key(prefix, config, kind, number))
-                        place = _WRITE.pack(number, CHUNK_ROWS * size, start % CHUNK_ROWS * size, (stop - start) * size)
-                        writes += place, content[(start - index) * size : (stop - index) * size]
-            old = before.revision if before else b""
-            same_config = before is not None and config is before.config
-            new = old if same_config and not writes else b"%b%d" % (self._process, next(self._count))
-            stored_config = b"" if same_config else orjson.dumps({"format": FORMAT} | config.model_dump())
-            events = b"\n".join(map(orjson.dumps, change.events))
-            head = b"\0".join([old, new, orjson.dumps(change.cursor), stored_config, events, b""])
-            arguments += head, _COUNTS.pack(len(writes) // 2, len(change.memory)), change.memory, *writes
-            streams.append(Stream(name, new, config, change.cursor, change.memory))
-        done = self._commit(keys, [b"".join(arguments)]) if changes else []
-        return [stream if committed else None for stream, committed in zip(streams, done, strict=True)]
-
-    def raw(self, stream: Stream, start: int, stop: int) -> Bits:
-        """(time, channel), ABSENT where nothing is stored."""
-        return ~self._rows(stream, start, stop, _RAW)[0]
-
-    def results(self, stream: Stream, start: int, stop: int) -> Results:
-        """Final rows as they are served now: what the engine found, and any sample that has come since."""
-        inverted, cells = self._rows(stream, start, stop, _RAW, _CELLS)
-        measured = (~inverted).view(np.float32)
-        never_run = cells["sigma"] == 0
-        cells["estimate"][never_run] = cells["sigma"][never_run] = np.nan
-        results = Results(start, measured, cells)
-        edges = sorted({start, stop, *(span.index for span in stream.config.models if start < span.index < stop)})
-        for first, end in itertools.pairwise(edges):
-            label_late(results.between(first, end), stream.config.model_at(first).valid)
-        return results
+        if not changes:
+            return []
+        streams, keys, arguments = zip(*map(self._encode, changes), strict=True)
+        calls: list[Call] = [([key for some in keys for key in some], [b"".join(arguments)])]
+        if self.redis.is_cluster:
+            calls = [(some, [argument]) for some, argument in zip(keys, arguments, strict=True)]
+        replies = self.redis.run_each(_COMMIT, calls)
+        counts = [count for reply in replies for count in (reply if isinstance(reply, list) else [reply])]
+        return [
+            count if isinstance(count, Unavailable) else Committed(stream, count - 1) if count else None
+            for stream, count in zip(streams, counts, strict=True)
+        ]
 
     @reaching()
-    def stored_runs(self, stream: Stream, start: int, stop: int, most: int = -1) -> list[tuple[int, int]]:
-        """The pieces of rows start to stop that lie in a stored chunk. All other rows are missing."""
-        chunks = _prefix(stream.name) + _CHUNKS
-        numbers = self._redis.zrangebyscore(chunks, start // CHUNK_ROWS, (stop - 1) // CHUNK_ROWS, 0, most)
-        runs = ((max(start, n * CHUNK_ROWS), min(stop, (n + 1) * CHUNK_ROWS)) for n in map(int, numbers))
-        return [run for run in runs if run[0] < run[1]]
+    def rows(
+        self, stream: Stream, start: int, stop: int, columns: slice = slice(None), results: bool = True
+    ) -> tuple[Bits, NDArray[np.void], Ledger | None]:
+        """(time, channel) raw rows and results. Where Redis has nothing, these are ABSENT and zero bytes.
+
+        The ledger is read last, so it shows any trim that these rows have suffered.
+        """
+        width = len(stream.config.channels)
+        shape = stop - start, len(range(width)[columns])
+        inverted, cells = np.zeros(shape, np.uint32), np.zeros(shape if results else (0, shape[1]), CELL)
+        pipeline, targets = self.redis.client.pipeline(transaction=False), []
+        for kind, array in ((RAW, inverted), (CELLS, cells)):
+            size = array.itemsize * width
+            for number, first, end in pieces(start, start + len(array)):
+                offset = first % CHUNK_ROWS * size
+                pipeline.getrange(chunk_key(stream, kind, number), offset, offset + (end - first) * size - 1)
+                targets.append(array[first - start : end - start].view(f"V{array.itemsize}"))  # Fields copy slowly.
+        *contents, ledger = pipeline.hget(Keys.of(stream.name).state, "ledger").execute()
+        for target, content in zip(targets, contents, strict=True):
+            if content:
+                target[:] = np.frombuffer(content, target.dtype).reshape(-1, width)[:, columns]
+        return ~inverted, cells, Ledger.parse(ledger)
 
     @reaching()
-    def events(self, name: str, after: int | None, limit: int) -> list[dict[str, Any]]:
-        """The `limit` events that follow the id `after`, or else the newest. Ids count from 1."""
-        key = _prefix(name) + _EVENTS
-        start = max(self._redis.llen(key) - limit, 0) if after is None else after
-        found = self._redis.lrange(key, start, start + limit - 1)
-        return [{"id": number} | orjson.loads(event) for number, event in enumerate(found, start + 1)]
+    def chunks(self, name: str, start: int, stop: int, most: int = -1) -> list[int]:
+        """The numbers of the chunks that Redis has among some rows."""
+        bounds = start // CHUNK_ROWS, (stop - 1) // CHUNK_ROWS
+        return list(map(int, self.redis.client.zrangebyscore(Keys.of(name).chunks, *bounds, 0, most)))
 
     @reaching()
-    def delete(self, name: str) -> None:
-        state, chunks = _prefix(name) + _STATE, _prefix(name) + _CHUNKS
-
-        def remove(transaction: Any) -> None:
-            stream = self.load(name)
-            numbers = map(int, transaction.zrange(chunks, 0, -1))
-            data = [_chunk_key(_prefix(name), stream.config, k, n) for n in numbers for k in _DTYPES] if stream else []
-            transaction.multi()
-            transaction.unlink(state, chunks, _prefix(name) + _EVENTS, *data)
-            transaction.publish(state, "")
-
-        self._redis.transaction(remove, chunks)
-        self._redis.srem(_NAMES, name)
-        if self._redis.exists(state):  # Created again meanwhile.
-            self.register(name)
+    def events(self, name: str, after: int | None, limit: int) -> tuple[range, list[dict[str, Any]]]:
+        """The ids of the `limit` events that follow the id `after`, or else of the newest, and those in Redis."""
+        keys = Keys.of(name)
+        while True:
+            ledger = self.ledgers.load(name)
+            gone = ledger.events_trimmed if ledger else 0
+            total = gone + self.redis.client.llen(keys.events)
+            start = max(total - limit, 0) if after is None else after
+            stop, kept = min(start + limit, total), max(start, gone)
+            found = self.redis.client.lrange(keys.events, kept - gone, stop - gone - 1) if kept < stop else []
+            if self.ledgers.load(name) == ledger:
+                return range(start + 1, stop + 1), [{"id": n} | orjson.loads(e) for n, e in enumerate(found, kept + 1)]
 
     def commits(self, name: str) -> AsyncGenerator[None]:
         """Yields at once, and then whenever any replica may have changed the stream."""
-        return notices(self._url, _prefix(name) + _STATE)
+        return self.redis.notices(Keys.of(name).state)
 
-    @reaching()
-    def _rows(self, stream: Stream, start: int, stop: int, *kinds: bytes) -> list[NDArray[Any]]:
-        arrays = [np.zeros((stop - start, len(stream.config.channels)), _DTYPES[kind]) for kind in kinds]
-        pipeline, targets = self._redis.pipeline(transaction=False), []
-        for kind, array in zip(kinds, arrays, strict=True):
-            size = array.itemsize * array.shape[1]
-            for number, first, end in _pieces(start, stop):
-                offset = first % CHUNK_ROWS * size
-                key = _chunk_key(_prefix(stream.name), stream.config, kind, number)
-                pipeline.getrange(key, offset, offset + (end - first) * size - 1)
-                targets.append(array[first - start : end - start].view(np.uint8).ravel())
-        for target, found in zip(targets, pipeline.execute(), strict=True):
-            target[: len(found)] = np.frombuffer(found, np.uint8)
-        return arrays
+    def _encode(self, change: Change) -> tuple[Stream, list[bytes], bytes]:
+        """The stream as the change would leave it, and the script's keys and argument."""
+        before, config = change.before, change.config
+        old = before.revision if before else b""
+        same_config = before is not None and config is before.config
+        same = same_config and not (change.raw or change.cells)
+        new = old if same else b"%b%d" % (self._process, next(self._count))
+        stream = Stream(change.name, new, config, change.cursor, change.memory)
+        keys = list(Keys.of(change.name))
+        writes: list[bytes] = []
+        # Raw bits are stored inverted, so that the zeros in a new chunk read as ABSENT.
+        for kind, runs in ((RAW, [(index, ~bits) for index, bits in change.raw]), (CELLS, change.cells)):
+            for index, rows in runs:
+                content, size = rows.tobytes(), rows.nbytes // len(rows)
+                for number, start, stop in pieces(index, index + len(rows)):
+                    keys.append(chunk_key(stream, kind, number))
+                    place = _WRITE.pack(CHUNK_ROWS * size, start % CHUNK_ROWS * size, (stop - start) * size)
+                    writes += b"%d" % number, place, content[(start - index) * size : (stop - index) * size]
+        stored_config = b"" if same_config else orjson.dumps({"format": FORMAT} | config.model_dump())
+        events = b"\n".join(map(orjson.dumps, change.events))
+        head = b"\0".join([old, new, orjson.dumps(change.cursor), stored_config, events, b""])
+        counts = _COUNTS.pack(len(writes) // 3, len(change.memory))
+        return stream, keys, b"".join([head, counts, change.memory, *writes])

@@ -43,7 +43,7 @@ def existing(store: Store, name: str) -> Stream:
     return stream
 
 
-def put_stream(store: Store, name: str, model: str, card: Card, wait_seconds: float | None) -> Stream:
+def put_stream(store: Store, name: str, model: str, card: Card, wait_seconds: float | None, most: int) -> Stream:
     """Create a stream, or move it to the model as it is now. What is already so is left alone."""
     checked_name(name)
     most_s = MAX_WAIT_CELLS / len(card.channels) / card.rate_hz
@@ -71,9 +71,20 @@ def put_stream(store: Store, name: str, model: str, card: Card, wait_seconds: fl
             events.append(event(config, final, "model", None, old.version, card.version, reason))
         return _reconfigured(stream, updates, events)
 
+    # Listed first, so that no crash leaves a stream unlisted, and again, since a sweep drops a name with no stream.
+    if not store.register(name, most):
+        raise TooLarge(f"There are {most} streams already. Delete one, or raise --max-streams.", "too_large")
     stream = _commit(store, plan)
     store.register(name)
     return stream
+
+
+def delete_stream(store: Store, name: str) -> Stream:
+    for _ in range(ATTEMPTS):
+        if store.ledgers.delete(stream := existing(store, name)):
+            store.unregister(name)
+            return stream
+    raise contended()
 
 
 def set_mode(store: Store, name: str, channel: str, mode: Mode) -> Stream:
@@ -116,6 +127,8 @@ def _reconfigured(stream: Stream, updates: dict[str, Any], events: list[dict[str
 def _commit(store: Store, plan: Callable[[], Change]) -> Stream:
     for _ in range(ATTEMPTS):
         (outcome,) = store.commit([plan()])
+        if isinstance(outcome, Unavailable):
+            raise outcome
         if outcome is not None:
-            return outcome
+            return outcome.stream
     raise contended()

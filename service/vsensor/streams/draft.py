@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vsensor.archive.history import History
 from vsensor.core.engine import Block, Engine, Track
 from vsensor.core.windows import padded
 from vsensor.errors import Conflict, TooLarge, VsensorError
 from vsensor.store.records import ABSENT, NULL, Bits, Change, Cursor, Stream
-from vsensor.store.store import Store
 from vsensor.streams.events import event
 from vsensor.streams.frames import MAX_FRAME_CELLS, MAX_INDEX, MAX_JUMP_DAYS, MAX_TIME_MS, Frame
 
@@ -21,11 +21,6 @@ class Window(NamedTuple):
 
     start: int
     bits: Bits
-
-    @classmethod
-    def load(cls, store: Store, stream: Stream, history: int) -> "Window":
-        start = max(stream.cursor.final - history, stream.config.origin)
-        return cls(start, store.raw(stream, start, max(stream.cursor.ends)))
 
 
 class Receipt(NamedTuple):
@@ -39,8 +34,9 @@ class Receipt(NamedTuple):
 class Draft:
     """Frames applied, in order, to a copy of a stream. Nothing is stored until its `change` is committed."""
 
-    def __init__(self, store: Store, stream: Stream, window: Window, engine: Engine) -> None:
-        self._store, self._stream, self.window, self.engine = store, stream, window, engine
+    def __init__(self, stored: History, stream: Stream, window: Window, engine: Engine, may_wait: bool) -> None:
+        self._stored, self._stream, self.window, self.engine, self._may_wait = stored, stream, window, engine, may_wait
+        self.cells = 0  # What the frames and their replies come to.
         self._history, self._lookahead = engine.card.history, engine.card.lookahead
         self._wait = round(stream.config.wait_seconds * stream.config.rate_hz)
         cursor = stream.cursor
@@ -62,8 +58,9 @@ class Draft:
         begun = config.start_ms is not None
         overlaps = begun and index < self._end
         rows = bits
+        self.cells += len(bits) * width
         if overlaps or isinstance(columns, list):
-            rows = self._held(index, stop) if overlaps else np.full((len(bits), width), ABSENT)
+            rows = self._held(index, stop, frame.channels) if overlaps else np.full((len(bits), width), ABSENT)
             if overlaps and _is_resend(frame, index, rows[:, columns], bits):
                 start, stop = (min(max(row - self._lookahead, cursor.first), cursor.final) for row in (index, stop))
                 return Receipt(min(cursor.ends[config.columns[name]] for name in frame.channels), start, stop)
@@ -90,6 +87,7 @@ class Draft:
             # A channel is waited for until it is `wait` rows behind, and from then on not at all.
             settled = min((end for end in ends if self._end - end < self._wait), default=self._end)
         cursor.first, cursor.final = min(cursor.first, index), max(cursor.final, settled - self._lookahead)
+        self.cells += max(cursor.final - reply_from - len(bits), 0) * width
         return Receipt(stored, min(reply_from, cursor.final), cursor.final)
 
     def track(self) -> Track:
@@ -112,22 +110,24 @@ class Draft:
         config, index = self.change.config, frame.index
         if frame.time_ms is not None and not 0 <= frame.time_ms <= MAX_TIME_MS:
             raise VsensorError(f"The frame's time, {frame.time_ms:g}, is not in epoch milliseconds.", "bad_frame")
-        if index is None:
-            if frame.time_ms is None or config.start_ms is None:
-                return self._end
+        if index is None and frame.time_ms is not None and config.start_ms is not None:
             index = round((frame.time_ms - config.start_ms) * config.rate_hz / 1000)
+        if index is None or index == self._end:
+            return self._end
+        days, first = MAX_JUMP_DAYS * 86_400 * config.rate_hz, self._cursor.first
         if not 0 <= index <= MAX_INDEX:
-            raise VsensorError(
-                f"The frame falls on row {index}, and a stream's rows run from 0, at its start, to {MAX_INDEX}. "
-                "Check the frame's index or time.",
-                "bad_frame",
-            )
-        if config.start_ms is not None and index - self._end > MAX_JUMP_DAYS * 86_400 * config.rate_hz:
-            raise VsensorError(
-                f"The frame falls on row {index}, more than {MAX_JUMP_DAYS} days past the stream's end at row "
-                f"{self._end}. Check the frame's index or time.",
-                "bad_frame",
-            )
+            cause = f"and a stream's rows run from 0, at its start, to {MAX_INDEX}"
+        elif config.start_ms is None:
+            cause = "so row 0 would be thousands of years ago" * (index * 1000 / config.rate_hz > 100 * MAX_TIME_MS)
+        elif index - self._end > days:
+            cause = f"more than {MAX_JUMP_DAYS} days past the stream's end at row {self._end}"
+        elif first - index > days:
+            cause = f"more than {MAX_JUMP_DAYS} days before the stream's first row, {first}"
+        else:
+            late = abs(config.start_ms + index * 1000 / config.rate_hz) > MAX_TIME_MS
+            cause = "whose time is outside the years 1653 to 2286" * late
+        if cause:
+            raise VsensorError(f"The frame falls on row {index}, {cause}. Check its index or time.", "bad_frame")
         return index
 
     def _begin(self, frame: Frame, index: int) -> None:
@@ -147,12 +147,15 @@ class Draft:
         self._run_from = self._cursor.final = index - self._lookahead
         self.window, self._end = Window(self._run_from - self._history, empty[1:]), index
 
-    def _held(self, index: int, stop: int) -> Bits:
-        """A copy of the rows as they stand."""
+    def _held(self, index: int, stop: int, channels: tuple[str, ...]) -> Bits:
+        """A copy of the rows as they stand, at least in these channels."""
+        stream, sources = self._stream, [Window(*run) for run in self.change.raw]
         if index >= self.window.start:
             rows, sources = np.full((stop - index, len(self._cursor.ends)), ABSENT), [self.window]
+        elif all(stream.cursor.ends[stream.config.columns[name]] <= index for name in channels):
+            rows = self._stored.store.rows(stream, index, stop, results=False)[0]  # A backlog: no file can have it.
         else:
-            rows, sources = (self._store.raw(self._stream, index, stop), [Window(*run) for run in self.change.raw])
+            rows = self._stored.raw(stream, index, stop, self._may_wait)
         for source in sources:
             _paste(Window(index, rows), source)
         return rows

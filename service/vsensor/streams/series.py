@@ -6,44 +6,65 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from vsensor.archive.history import History
 from vsensor.core.results import HEALTHS, MISSING, OK, SOURCES, Integers, Results
-from vsensor.errors import VsensorError
+from vsensor.errors import TooLarge, VsensorError
 from vsensor.store.records import Stream
-from vsensor.store.store import Store
 from vsensor.streams.views import Row, as_rows
 
+MAX_STORED_ROWS = 20_000_000  # In one query: over a day at 200 Hz.
 _SLACK_MS = 1e-3  # A time that we served must find its own row again, though float64 has rounded it.
 
 
 def series(
-    store: Store, stream: Stream, channel: str, from_ms: float | None, to_ms: float | None, max_points: int
+    history: History, stream: Stream, channel: str, from_ms: float | None, to_ms: float | None, max_points: int
 ) -> list[Row]:
     """The final rows between two times, both included; past `max_points` rows, one for each bucket."""
     config, column = stream.config, stream.config.column(channel)
-    start, stop = _rows_between(stream, from_ms, to_ms)
+    start, stop = _rows_between(
+        stream, history.reach(stream) if from_ms is None else stream.cursor.first, from_ms, to_ms
+    )
     if stop <= start:
         return []
+    runs = history.runs(stream, start, stop)
+    if excess := int((np.cumsum([end - first for first, end in reversed(runs)]) > MAX_STORED_ROWS).sum()):
+        if from_ms is not None:
+            message = (
+                f"The range has more than {MAX_STORED_ROWS:,} stored rows. Narrow it, or read the archive's files."
+            )
+            raise TooLarge(message, "too_large")
+        runs, start = runs[excess:], runs[excess][0]
     width = -((start - stop) // max_points)
     edges = np.arange(start, stop, width)
 
-    indexes, found = _column(store, stream, column, start, stop)
-    buckets, value = (indexes - start) // width, found.value[:, 0]
-    firsts = np.flatnonzero(np.diff(buckets, prepend=-1))
-    filled, counts = buckets[firsts], np.diff(firsts, append=len(buckets))
+    # Each run is reduced to the rows that its buckets could show, so that memory does not grow with the range.
+    (sums, known, stored), kept = np.zeros((3, len(edges))), [(np.arange(0), Results.blank(0, 1))]
+    for run in runs:
+        part, rows = history.results(stream, *run, slice(column, column + 1)), np.arange(*run)
+        (filled, firsts, counts), value = _buckets(rows, start, width), part.value[:, 0]
+        gaps = np.isnan(value)
+        sums[filled] += np.add.reduceat(np.where(gaps, 0, value), firsts, dtype=float)
+        known[filled] += np.add.reduceat(~gaps, firsts, dtype=int)
+        stored[filled] += counts
+        keys = np.where(gaps, -np.inf, value), np.where(gaps, -np.inf, -value), _badness(part)
+        chosen = np.unique([_first_largest(key, firsts, counts) for key in keys])
+        kept.append((rows[chosen], Results(0, part.measured[chosen], part.cells[chosen])))
+    indexes = np.concatenate([rows for rows, _ in kept])
+    found = Results(0, np.concatenate([p.measured for _, p in kept]), np.concatenate([p.cells for _, p in kept]))
+
+    (filled, firsts, counts), value = _buckets(indexes, start, width), found.value[:, 0]
     low, high = np.full((2, len(edges)), np.nan, np.float32)
     low[filled], high[filled] = np.fmin.reduceat(value, firsts), np.fmax.reduceat(value, firsts)
 
     # A bucket shows a real sample, the farthest from its mean: the mean of a vibration would read as rest.
-    sums, known = (np.add.reduceat(terms, firsts, dtype=float) for terms in (np.nan_to_num(value), ~np.isnan(value)))
-    distances = np.abs(value - (sums / known.clip(1)).repeat(counts))
+    distances = np.abs(value - (sums / known.clip(1))[filled].repeat(counts))
     peaks = _first_largest(np.nan_to_num(distances, nan=-1), firsts, counts)
     shown, shown_rows = Results.blank(len(edges), 1), edges.copy()
     shown.measured[filled], shown.cells[filled] = found.measured[peaks], found.cells[peaks]
     shown_rows[filled] = indexes[peaks]
 
-    badness = (found.cells["health"][:, 0] != OK) - 2 * found.cells["source"][:, 0].astype(int)
-    worst = found.cells[_first_largest(badness, firsts, counts), 0]
-    whole = counts == np.minimum(stop - edges[filled], width)  # Rows that were never stored are missing.
+    worst = found.cells[_first_largest(_badness(found), firsts, counts), 0]
+    whole = stored[filled] == np.minimum(stop - edges[filled], width)  # Rows that were never stored are missing.
     source, health = np.full((2, len(edges)), MISSING)
     source[filled[whole]], health[filled[whole]] = worst["source"][whole], worst["health"][whole]
     return as_rows(
@@ -59,8 +80,8 @@ def series(
     )
 
 
-def _rows_between(stream: Stream, from_ms: float | None, to_ms: float | None) -> tuple[int, int]:
-    config, start, stop = stream.config, stream.cursor.first, stream.cursor.final
+def _rows_between(stream: Stream, start: int, from_ms: float | None, to_ms: float | None) -> tuple[int, int]:
+    config, stop = stream.config, stream.cursor.final
     if from_ms is not None and to_ms is not None and from_ms > to_ms:
         raise VsensorError("`from` is later than `to`. Swap them.")
     if config.start_ms is not None and from_ms is not None:
@@ -70,16 +91,16 @@ def _rows_between(stream: Stream, from_ms: float | None, to_ms: float | None) ->
     return start, stop
 
 
-def _column(store: Store, stream: Stream, column: int, start: int, stop: int) -> tuple[Integers, Results]:
-    """The stored rows of one channel, with their row numbers. Memory holds one chunk of the others at a time."""
-    runs = store.stored_runs(stream, start, stop)
-    indexes = np.concatenate([np.arange(*run) for run in [(0, 0), *runs]])
-    found, at = Results.blank(len(indexes), 1), 0
-    for run in runs:
-        part = store.results(stream, *run)
-        rows = slice(at, at := at + len(part.cells))
-        found.measured[rows, 0], found.cells[rows, 0] = part.measured[:, column], part.cells[:, column]
-    return indexes, found
+def _buckets(rows: Integers, start: int, width: int) -> tuple[Integers, Integers, Integers]:
+    """The buckets that some rows fall in, with the position of each one's first row, and its count of rows."""
+    buckets = (rows - start) // width
+    firsts = np.flatnonzero(np.diff(buckets, prepend=-1))
+    return buckets[firsts], firsts, np.diff(firsts, append=len(buckets))
+
+
+def _badness(results: Results) -> Integers:
+    badness: Integers = (results.cells["health"][:, 0] != OK) - 2 * results.cells["source"][:, 0].astype(np.int8)
+    return badness
 
 
 def _first_largest(values: NDArray[Any], firsts: Integers, counts: Integers) -> Integers:

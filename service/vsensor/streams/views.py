@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from vsensor.archive.history import History
 from vsensor.core.results import HEALTHS, SOURCES, Results
 from vsensor.store.records import Stream
-from vsensor.store.store import Store
 
 Row = dict[str, Any]
 _LIVE_CELLS = 8192  # Keeps a watcher's message under the 1 MB at which common clients give up.
@@ -30,10 +30,10 @@ def describe(stream: Stream) -> Row:
     }
 
 
-def latest(store: Store, stream: Stream) -> list[Row]:
+def latest(history: History, stream: Stream) -> list[Row]:
     config, final = stream.config, stream.cursor.final
     begun = final > stream.cursor.first
-    last = store.results(stream, final - 1, final) if begun else Results.blank(1, len(config.channels))
+    last = history.results(stream, final - 1, final) if begun else Results.blank(1, len(config.channels))
     return as_rows(
         channel=config.names,
         time=(config.times_ms([final - 1]) if begun else [None]) * len(config.names),
@@ -45,15 +45,15 @@ def latest(store: Store, stream: Stream) -> list[Row]:
     )
 
 
-def next_block(store: Store, stream: Stream, start: int) -> tuple[Row | None, int]:
+def next_block(history: History, stream: Stream, start: int) -> tuple[Row | None, int]:
     """The first final rows from `start` on, if there are any, and the row to ask for next. Gaps are passed over."""
     config = stream.config
-    runs = store.stored_runs(stream, max(start, config.origin), stream.cursor.final, most=1)
+    runs = history.runs(stream, max(start, config.origin), stream.cursor.final, most=1)
     if not runs:
         return None, start
     start, stop = runs[0]
     stop = min(stop, start + _LIVE_CELLS // len(config.channels), *(s.index for s in config.models if s.index > start))
-    results = store.results(stream, start, stop)
+    results = history.results(stream, start, stop)
     numbers = {"value": results.value, "measured": results.measured} | {
         k: results.cells[k] for k in ("estimate", "sigma")
     }

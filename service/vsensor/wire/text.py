@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, FailFast, Field, ValidationError
 
 from vsensor.core.card import MAX_CHANNELS
 from vsensor.core.results import SOURCES
-from vsensor.errors import VsensorError, first_fault, listed
+from vsensor.errors import Unavailable, VsensorError, first_fault, listed
 from vsensor.streams.frames import Frame, Reply
 
 
@@ -71,7 +71,8 @@ def encode_reply(reply: Reply) -> bytes:
 
 
 def encode_error(error: VsensorError) -> bytes:
-    return dumps({"error": {"code": error.code, "message": str(error)}})
+    retryable = {"retryable": True} if isinstance(error, Unavailable) else {}
+    return dumps({"error": {"code": error.code, "message": str(error), **retryable}})
 
 
 def dumps(content: Any) -> bytes:

@@ -1,0 +1,92 @@
+"""What uvicorn leaves open: it takes any number of connections and any size of head, and cuts sockets as it stops."""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+
+from vsensor.errors import TooLarge, Unavailable, VsensorError
+from vsensor.streams.frames import MAX_FRAME_BYTES
+from vsensor.wire import text
+
+RESTARTING = 1012
+_MAX_HEAD_BYTES, _PATIENCE_S = 2**16, 30
+
+
+def uvicorn_options(max_connections: int) -> dict[str, Any]:
+    return {
+        "http": partial(_Http, max_connections=max_connections),
+        "ws": _Socket,
+        "ws_per_message_deflate": False,  # It costs many times the CPU of the frame itself.
+        "ws_max_size": MAX_FRAME_BYTES,
+        "log_level": "warning",
+        "access_log": False,
+        "timeout_graceful_shutdown": 8,  # Docker kills after 10 s.
+    }
+
+
+class _Http(HttpToolsProtocol):
+    def __init__(self, *, max_connections: int, **options: Any) -> None:
+        super().__init__(**options)
+        self._most, self._head_bytes, self._in_head = max_connections, 0, True
+        self._timer: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._is_extra = len(self.connections) > self._most
+        self._expect(1 if self._is_extra else _PATIENCE_S)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._expect(None)
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        if self._is_extra:  # Answered only now, since a close with unread bytes would discard the answer.
+            self._refuse(503, Unavailable(f"The service has its {self._most} connections. Try again.", "busy"))
+            return
+        self._head_bytes += len(data)
+        if self._timer is None or not self._in_head:  # A head has one deadline, and a body one for each piece.
+            self._expect(_PATIENCE_S)
+        super().data_received(data)
+        if self._head_bytes > _MAX_HEAD_BYTES:  # Trailers count as a head too.
+            self._refuse(431, TooLarge(f"The URL and headers are over {_MAX_HEAD_BYTES >> 10} KiB.", "too_large"))
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
+
+    def on_headers_complete(self) -> None:
+        self._in_head, self._head_bytes = False, 0
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._in_head, self._head_bytes = True, 0
+        self._expect(None)
+        super().on_message_complete()
+
+    def handle_websocket_upgrade(self) -> None:
+        self._expect(None)
+        super().handle_websocket_upgrade()
+
+    def _expect(self, seconds: float | None) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None if seconds is None else self.loop.call_later(seconds, self.transport.abort)
+
+    def _refuse(self, status: int, error: VsensorError) -> None:
+        body = text.encode_error(error)
+        head = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n" % len(body)
+        self.transport.write(STATUS_LINE[status] + head + b"retry-after: 1\r\n" * (status == 503) + b"\r\n" + body)
+        self.transport.close()
+
+
+class _Socket(WebSocketsSansIOProtocol):
+    def shutdown(self) -> None:
+        """Tell the route, behind the frames that have come, and leave the socket open for their replies."""
+        if self.handshake_complete and not self.close_sent and self.initial_response is None:
+            self.close_timeout = 1
+            self.queue.put_nowait({"type": "websocket.disconnect", "code": RESTARTING})
+        else:
+            super().shutdown()

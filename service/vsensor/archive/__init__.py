@@ -1,0 +1,1 @@
+"""The Parquet archive under --data: its files, moving rows there, and reading them back."""

@@ -1,0 +1,80 @@
+"""A stream's rows and events, to and from the archive's files."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vsensor.core.results import CELL, Integers, Results
+from vsensor.errors import Conflict
+from vsensor.recordings import parquet
+from vsensor.store.records import ABSENT, NULL, Bits, Stream
+
+Cells = NDArray[np.void]
+_PACKED = f"V{CELL.itemsize}"  # Fields copy slowly.
+
+
+def fill_from(path: Path, start: int, bits: Bits, cells: Cells, columns: slice = slice(None)) -> None:
+    """Give rows from Redis, in place, whatever they lack and a file has. `cells` may have no rows."""
+    try:
+        status = path.stat()
+        read = _read if columns == slice(None) else _read.__wrapped__
+        indexes, old_bits, old_cells = read(path, (status.st_ino, status.st_mtime_ns), columns.start, columns.stop)
+    except FileNotFoundError:
+        return
+    except ValueError as error:
+        raise _broken(path, error) from error
+    found = slice(*np.searchsorted(indexes, (start, start + len(bits))))
+    rows = indexes[found] - start
+    bits[rows] = np.where(bits[rows] == ABSENT, old_bits[found], bits[rows])
+    if len(cells):
+        packed = cells.view(_PACKED)
+        packed[rows] = np.where(cells["sigma"][rows] == 0, old_cells[found].view(_PACKED), packed[rows])
+
+
+def write_rows(path: Path, stream: Stream, indexes: Integers, results: Results) -> None:
+    config = stream.config
+    assert config.start_ms is not None
+    about = parquet.About(
+        stream=stream.name, id=config.id, rate_hz=config.rate_hz, start_ms=config.start_ms, channels=config.channels
+    )
+    spans = np.searchsorted([span.index for span in config.models], indexes, "right") - 1
+    versions, codes = np.unique([span.version for span in config.models], return_inverse=True)
+    rows = parquet.Rows(about, indexes, results, results.measured.view(np.uint32) != ABSENT)
+    parquet.write_rows(path, rows, versions.tolist(), codes[spans])
+
+
+def write_events(path: Path, events: list[dict[str, Any]]) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    kinds = {"id": pa.int64(), "time": pa.timestamp("us", "UTC"), "index": pa.int64()}
+    kinds |= dict.fromkeys(["type", "channel", "from", "to", "reason"], pa.string())
+    rows = [event | {"time": round(event["time"] * 1000)} for event in events]
+    pyarrow.parquet.write_table(pa.Table.from_pylist(rows, pa.schema(kinds)), path, write_page_checksum=True)
+
+
+def read_events(path: Path) -> list[dict[str, Any]]:
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    try:
+        table = pyarrow.parquet.ParquetFile(path, page_checksum_verification=True).read(use_threads=False)
+    except (pa.ArrowException, OSError) as error:
+        raise _broken(path, error) from error
+    events = table.set_column(1, "time", table["time"].cast(pa.int64())).to_pylist()
+    return [e | {"time": e["time"] / 1000 if e["time"] % 1000 else e["time"] // 1000} for e in events]
+
+
+@lru_cache(maxsize=2)  # A resend, or a watcher that has fallen behind, reads one file in many small steps.
+def _read(path: Path, _stamp: object, first: int | None, end: int | None) -> tuple[Integers, Bits, Cells]:
+    _, indexes, results, sent = parquet.read_rows(path, slice(first, end))
+    gaps = np.where(sent, NULL, ABSENT)
+    return indexes, np.where(np.isnan(results.measured), gaps, results.measured.view(np.uint32)), results.cells
+
+
+def _broken(path: Path, cause: Exception) -> Conflict:
+    name = Path(*path.parts[-4:])
+    return Conflict(f"The archive's {name} cannot be read: {cause} Restore it, or move it away.", "broken_archive")

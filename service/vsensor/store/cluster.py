@@ -1,0 +1,75 @@
+"""Writing to a cluster so that a failover loses nothing that was acknowledged.
+
+WAIT covers only its own connection's writes, so each node's share goes over one connection, with WAIT behind it.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import redis
+from redis.exceptions import AskError, MovedError, RedisClusterException, TryAgainError
+
+Command = tuple[Any, ...]
+_WAIT_MS = 1000
+_REDIRECTS = 3
+
+
+def run_replicated(cluster: Any, script: bytes, commands: Sequence[Command]) -> list[Any]:
+    """The reply to each EVALSHA of `script`, once its node's replicas have it too, or else the exception."""
+    replies: list[Any] = [None] * len(commands)
+    pending: Sequence[int] = range(len(commands))
+    for _ in range(_REDIRECTS):
+        shares: dict[tuple[Any, int], list[int]] = defaultdict(list)
+        for at in pending:
+            if nodes := cluster.nodes_manager.slots_cache.get(cluster.keyslot(commands[at][3])):
+                shares[cluster.get_redis_connection(nodes[0]).connection_pool, len(nodes) - 1].append(at)
+            else:
+                replies[at] = redis.RedisError("no node serves the stream's slot")
+        for (pool, replicas), share in shares.items():
+            try:
+                found = _on_node(pool, replicas, script, [commands[at] for at in share])
+            except redis.RedisError as error:
+                found = [error] * len(share)
+            for at, reply in zip(share, found, strict=True):
+                replies[at] = reply
+        if any(isinstance(replies[at], Exception) for at in pending):
+            with suppress(redis.RedisError, RedisClusterException):
+                cluster.nodes_manager.initialize(disconnect_startup_nodes_pools=False)
+        pending = [at for at in pending if isinstance(replies[at], MovedError)]  # These did not run.
+    moving = redis.RedisError("the stream's slot is moving to another node")
+    return [moving if isinstance(reply, AskError | TryAgainError) else reply for reply in replies]
+
+
+def _on_node(pool: Any, replicas: int, script: bytes, commands: list[Command]) -> list[Any]:
+    """`replicas` counts those that could take over but may be cut off. One that has just joined shows in ROLE."""
+    connection = pool.get_connection()
+    try:
+        _, *replies, role = _exchange(connection, [("SCRIPT", "LOAD", script), *commands, ("ROLE",)])
+        if all(isinstance(reply, Exception) for reply in replies):
+            return replies
+        if isinstance(role, Exception) or role[0] != b"master":
+            raise redis.RedisError(f"the node cannot show that it is still the primary: {role}")
+        wanted = max(replicas, len(role[2]))
+        (confirmed,) = _exchange(connection, [("WAIT", wanted, _WAIT_MS)])
+        if isinstance(confirmed, Exception) or confirmed < wanted:
+            raise redis.RedisError("a replica has not confirmed the write")
+        return replies
+    finally:
+        pool.release(connection)
+
+
+def _exchange(connection: Any, commands: list[Command]) -> list[Any]:
+    def reply() -> Any:
+        try:
+            return connection.read_response()
+        except redis.ResponseError as refusal:
+            return refusal
+
+    try:
+        connection.send_packed_command(connection.pack_commands(commands))
+        return [reply() for _ in commands]
+    except redis.RedisError:
+        connection.disconnect()  # Or the next caller would get the replies that are left.
+        raise

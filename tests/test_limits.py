@@ -1,0 +1,89 @@
+"""Clients that ask too much, or stop reading, are refused or bounded, and others go on."""
+
+import json
+import socket
+from contextlib import ExitStack, suppress
+
+import numpy as np
+import pytest
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+
+from support import NAMES, Service, ask, frame, service_parts, until, vibration
+from vsensor.streams.frames import Frame
+from vsensor.streams.ingest import Ingest
+from vsensor.wire import binary
+
+DATA = vibration(3000, seed=1)
+
+
+def raw(service, request):
+    with socket.create_connection(("127.0.0.1", service.port), 10) as connection:
+        with suppress(ConnectionError):
+            connection.sendall(request)
+        return connection.recv(4096)
+
+
+def test_a_large_request_is_refused_before_it_is_read(service, stream):
+    head = b"%b /v1/streams/%b HTTP/1.1\r\nHost: localhost\r\n"
+    post, put = head % (b"POST", f"{stream}/samples".encode()), head % (b"PUT", stream.encode())
+    assert b" 413 " in raw(service, post + b"Content-Length: 9000000\r\n\r\n")
+    assert b" 413 " in raw(service, put + b"Transfer-Encoding: chunked\r\n\r\n20000\r\n" + b" " * 0x20000)
+    assert b" 431 " in raw(service, put + b"X: " + b"x" * 70_000)
+    with service.socket(stream) as gateway, pytest.raises(ConnectionClosed, match="1009"):
+        with suppress(ConnectionClosed):
+            gateway.send(bytes(2**23 + 1))
+        gateway.recv(10)
+
+
+def test_streams_and_connections_are_counted(models, tmp_path):
+    options = "--models", models / "rig", "--data", tmp_path, "--max-streams", 2, "--max-connections", 4
+    with Service(*options) as service, ExitStack() as stack:
+        statuses = [service.http.put(f"/v1/streams/{name}", json={"model": "rig"}).status_code for name in "abca"]
+        assert statuses == [200, 200, 413, 200]
+        service.ok("DELETE", "streams/b")
+        service.ok("PUT", "streams/c", {"model": "rig"})
+        sockets = [stack.enter_context(service.socket("a")) for _ in range(3)]
+        with pytest.raises(InvalidStatus, match="503") as refusal:
+            stack.enter_context(service.socket("a"))
+        assert json.loads(refusal.value.response.body)["error"]["code"] == "busy"
+        assert ask(sockets[0], frame(DATA[:10]))["stored"] == 10
+        sockets[1].close()
+        until(lambda: stack.enter_context(service.socket("a")), InvalidStatus)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "cause"),
+    [
+        ({"index": 2**40}, {"index": 0}, "before the stream's first row"),
+        ({"time": 1e13 - 1000}, {"index": 1000}, "outside the years"),
+        (None, {"index": 2**48}, "thousands of years"),
+    ],
+)
+def test_a_jump_has_limits_in_both_directions(service, stream, first, second, cause):
+    if first:
+        service.ok("POST", f"streams/{stream}/samples", frame(DATA[:5]) | first)
+    assert cause in service.http.post(f"/v1/streams/{stream}/samples", json=frame(DATA[:5]) | second).text
+
+
+def test_small_frames_that_stand_for_many_rows_are_taken_a_few_at_a_time(service, stream, models, redis_url, data):
+    frames = [Frame(tuple(NAMES), DATA[:1], 9000 * number) for number in range(60)]
+    assert 1 < len(Ingest(*service_parts(models / "rig", redis_url, data))({stream: frames})[stream]) < 12
+    with service.socket(stream) as gateway:
+        for some in frames:
+            gateway.send(binary.encode_frame(some))
+        stored = [binary.decode_reply(gateway.recv(30)).stored for _ in frames]
+    assert stored[12:] == [some.index + 1 for some in frames[12:]]
+
+
+def test_a_sender_that_reads_no_replies_is_closed_and_a_slow_watcher_loses_nothing(service, stream):
+    values = np.full((50_000, 4), np.nan, np.float32)
+    with service.socket(stream, "live", max_queue=1) as watcher, service.socket(stream, max_queue=1) as deaf:
+        with pytest.raises(ConnectionClosed):
+            for _ in range(400):  # Each resend's reply is 1.8 MB.
+                deaf.send(binary.encode_frame(Frame(tuple(NAMES), values, 0)))
+        assert service.ok("POST", f"streams/{stream}/samples", frame(DATA[:10]))["stored"] == 50_010
+        rows = 0
+        while rows < 50_008:
+            message = json.loads(watcher.recv(10))
+            assert message["index"] == rows
+            rows += len(message["channels"]["a"]["value"])
