@@ -11,6 +11,15 @@ services:
       <<: *tokens
       VSENSOR_REDIS: redis://redis:6379
       VSENSOR_MODELS: /models
+      VSENSOR_WORKERS: # These have the values that the shell or .env gives them, if any.
+      VSENSOR_RETENTION:
+      VSENSOR_RETENTION_MB:
+      VSENSOR_ARCHIVE_DAYS:
+      VSENSOR_ARCHIVE_GB:
+      VSENSOR_MIN_FREE_MB:
+      VSENSOR_CORS_ORIGINS:
+      VSENSOR_MAX_STREAMS:
+      VSENSOR_MAX_CONNECTIONS:
     ports:
       - 127.0.0.1:${VSENSOR_PORT:-8000}:8000
     volumes:
@@ -30,7 +39,8 @@ services:
 
   redis:
     image: docker.io/library/redis:7.4-alpine
-    command: [redis-server, --appendonly, "yes", --appendfsync, always, --save, ""]
+    command:
+      [redis-server, --appendonly, "yes", --appendfsync, always, --save, "", --maxmemory, "${VSENSOR_REDIS_MEMORY:-2gb}"]
     volumes:
       - redis:/data
     networks: [store]

@@ -46,8 +46,12 @@ def train(minutes):
     return seconds, peak
 
 
-if len(sys.argv) > 1:
-    np.savez(sys.argv[1], data=record(int(sys.argv[2])), channels=[f"ch{n}" for n in range(CHANNELS)], fs=RATE_HZ)
-else:
+def save(path, minutes):
+    np.savez(path, data=record(minutes), channels=[f"ch{n}" for n in range(CHANNELS)], fs=RATE_HZ)
+
+
+if __name__ == "__main__" and len(sys.argv) > 1:
+    save(sys.argv[1], int(sys.argv[2]))
+elif __name__ == "__main__":
     (seconds, _), (_, peak) = train(10), train(100)
     sys.exit(0 if seconds <= TARGET_S and peak <= TARGET_BYTES else "A target was missed.")

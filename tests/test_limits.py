@@ -2,6 +2,7 @@
 
 import json
 import socket
+import struct
 from contextlib import ExitStack, suppress
 
 import numpy as np
@@ -33,6 +34,31 @@ def test_a_large_request_is_refused_before_it_is_read(service, stream):
         with suppress(ConnectionClosed):
             gateway.send(bytes(2**23 + 1))
         gateway.recv(10)
+
+
+def test_unfinished_uploads_together_are_bounded_and_small_frames_go_on(models, redis_url):
+    head = b"POST /v1/streams/s/samples HTTP/1.1\r\nHost: localhost\r\nContent-Length: 8000000\r\n\r\n"
+    with Service("--models", models / "rig", "--redis", redis_url) as service, ExitStack() as stack:
+        service.ok("PUT", "streams/crowded", {"model": "rig"})
+        uploads = [stack.enter_context(socket.create_connection(("127.0.0.1", service.port))) for _ in range(20)]
+        sockets = [stack.enter_context(service.socket("crowded")).socket for _ in range(20)]
+        for connections, start in ((uploads, head), (sockets, struct.pack(">BBQI", 0x82, 0xFF, 8_000_000, 0))):
+            for connection in connections:
+                with suppress(OSError):
+                    connection.sendall(start + bytes(7_900_000))
+        assert b'"busy"' in until(lambda: uploads[-1].recv(4096, socket.MSG_PEEK).partition(b"\r\n\r\n")[2])
+        until(lambda: 0 < sum(connection.fileno() < 0 for connection in sockets) < 10)
+        assert service.ok("POST", "streams/crowded/samples", frame(DATA[:10]))["stored"] == 10
+
+
+def test_a_backlog_does_not_hold_up_a_live_stream(service, stream):
+    service.ok("PUT", "streams/backlog", {"model": "gated"})
+    with service.socket("backlog") as backlog:
+        for start in range(0, 400_000, 100_000):
+            backlog.send(binary.encode_frame(Frame(tuple(NAMES), np.resize(DATA, (100_000, 4)), start)))
+        service.ok("POST", f"streams/{stream}/samples", frame(DATA[:10]))
+        assert service.ok("GET", "streams/backlog")["stored"] < 400_000
+        assert [binary.decode_reply(backlog.recv(30)).stored for _ in range(4)][-1] == 400_000
 
 
 def test_streams_and_connections_are_counted(models, tmp_path):

@@ -20,7 +20,7 @@ class Retention:
     min_free_mb: float | None = None
 
     def reserve_bytes(self, disk_bytes: int) -> float:
-        return min(2e9, disk_bytes / 10) if self.min_free_mb is None else self.min_free_mb * 1e6
+        return min(5e8, disk_bytes / 10) if self.min_free_mb is None else self.min_free_mb * 1e6
 
 
 @dataclass(frozen=True)

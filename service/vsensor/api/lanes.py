@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 from vsensor.api.sequence import Sequencer
 from vsensor.errors import Unavailable, VsensorError
-from vsensor.streams.frames import MAX_FRAME_BYTES, Frame, Reply
+from vsensor.streams.frames import Frame, Reply
 from vsensor.streams.ingest import Ingest
 from vsensor.wire import binary, text
 
 Answer = bytes | VsensorError
 logger = logging.getLogger(__name__)
-_MAX_BATCH = 512
+_MAX_BATCH, _BATCH_BYTES, _BACKLOG_BYTES = 512, 2**20, 2**17
 # A batch has a cost of its own, in the engine and in the write to disk. So after one with several streams, the next
 # is left to fill for a moment, unless it is large enough already.
 _BUSY_STREAMS, _BUSY_PAUSE_S, _FULL_BATCH = 4, 0.002, 32
@@ -46,23 +46,21 @@ class Lane:
     """One thread that decodes, runs, stores and encodes. A stream's jobs are delivered on the event loop, in order.
 
     Whatever arrives while a batch is in hand is the next batch: a lone frame never waits for company. The frames that
-    `ingest` leaves go to the `slow` lane, and their stream's later ones follow until that has caught up.
+    `ingest` leaves go to the `slow` lane, and a backlog to the `bulk` one. Their stream's later frames follow them
+    until that lane has caught up.
     """
 
-    def __init__(self, ingest: Ingest, slow: "Lane | None" = None) -> None:
-        self.ingest, self.thread, self._slow = ingest, ThreadPoolExecutor(1, "vsensor-lane"), slow
+    def __init__(self, ingest: Ingest, slow: "Lane | None" = None, bulk: "Lane | None" = None) -> None:
+        self.ingest, self.thread, self._slow, self._bulk = ingest, ThreadPoolExecutor(1, "vsensor-lane"), slow, bulk
+        self.load: dict[str, int] = {}  # The bytes of each stream that has a job here, plus one for each job.
         self._waiting: deque[Job] = deque()
-        self._batch: list[Job] = []
         self._draining: asyncio.Task[None] | None = None
 
     def submit(self, job: Job) -> None:
         self._waiting.append(job)
+        self.load[job.stream] = self.load.get(job.stream, 0) + len(job.payload) + 1
         if self._draining is None:
             self._draining = asyncio.create_task(self._drain())
-
-    def streams(self) -> set[str]:
-        """Those that have a job here."""
-        return {job.stream for job in (*self._batch, *self._waiting)}
 
     async def close(self) -> None:
         if self._draining is not None:
@@ -71,32 +69,43 @@ class Lane:
 
     async def _drain(self) -> None:
         while self._waiting:
-            size, diverted = 0, self._slow.streams() if self._slow else set()
-            while self._waiting and len(self._batch) < _MAX_BATCH and size < MAX_FRAME_BYTES // 8:
-                job = self._waiting.popleft()
-                if self._slow and job.stream in diverted:
-                    self._slow.submit(job)
-                else:
-                    self._batch.append(job)
-                    size += len(job.payload)
+            batch, left = self._take(), []
             try:
-                answers = await asyncio.get_running_loop().run_in_executor(self.thread, self._answer, self._batch)
+                answers = await asyncio.get_running_loop().run_in_executor(self.thread, self._answer, batch)
             except Exception:
                 logger.exception("A batch of frames failed.")
                 failure = VsensorError("The service failed on this frame; its log has the cause.", "internal")
-                answers = [failure] * len(self._batch)
-            batch, self._batch, left = self._batch, [], []
+                answers = [failure] * len(batch)
             for job, answer in zip(batch, answers, strict=True):
                 if answer is not None:
-                    job.deliver(answer)
+                    self._release(job).deliver(answer)
                 elif self._slow:
-                    self._slow.submit(job)
+                    self._slow.submit(self._release(job))
                 else:
                     left.append(job)
             self._waiting.extendleft(reversed(left))
             if len({job.stream for job in batch}) >= _BUSY_STREAMS and len(self._waiting) < _FULL_BATCH:
                 await asyncio.sleep(_BUSY_PAUSE_S)
         self._draining = None
+
+    def _take(self) -> list[Job]:
+        batch: list[Job] = []
+        size = 0
+        while self._waiting and len(batch) < _MAX_BATCH and size < _BATCH_BYTES:
+            job = self._waiting.popleft()
+            if self._slow and job.stream in self._slow.load:
+                self._slow.submit(self._release(job))
+            elif self._bulk and (job.stream in self._bulk.load or self.load[job.stream] > _BACKLOG_BYTES):
+                self._bulk.submit(self._release(job))
+            else:
+                batch.append(job)
+                size += len(job.payload)
+        return batch
+
+    def _release(self, job: Job) -> Job:
+        if left := self.load.pop(job.stream) - len(job.payload) - 1:
+            self.load[job.stream] = left
+        return job
 
     def _answer(self, batch: list[Job]) -> list[Answer | None]:
         """None for each job from the first of its stream that was left."""

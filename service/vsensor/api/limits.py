@@ -7,7 +7,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from vsensor.streams.frames import MAX_FRAME_BYTES
 
-_MAX_OTHER_BYTES = 2**16
+SMALL_BYTES = 2**16  # What a connection may hold even while a budget is spent.
 
 
 @dataclass(slots=True)
@@ -28,7 +28,7 @@ class LimitedBodies:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        most, size = MAX_FRAME_BYTES if scope["method"] == "POST" else _MAX_OTHER_BYTES, 0
+        most, size = MAX_FRAME_BYTES if scope["method"] == "POST" else SMALL_BYTES, 0
         declared = next((int(value) for name, value in scope["headers"] if name == b"content-length"), 0)
 
         async def counted() -> Message:
@@ -39,7 +39,7 @@ class LimitedBodies:
             if max(size, declared) > most:
                 limit = f"{most >> 20} MiB" if most >> 20 else f"{most >> 10} KiB"
                 raise HTTPException(413, f"The request is larger than {limit}. Split it.")
-            if size > _MAX_OTHER_BYTES and self._budget.is_spent:
+            if size > SMALL_BYTES and self._budget.is_spent:
                 raise HTTPException(503, "The service holds as many large frames as it may. Try again.")
             return message
 

@@ -1,12 +1,14 @@
-"""What uvicorn leaves open: it takes any number of connections and any size of head, and cuts sockets as it stops."""
+"""What uvicorn leaves open: it bounds neither connections nor what they hold, and cuts sockets as it stops."""
 
 import asyncio
 from functools import partial
 from typing import Any
 
+from uvicorn._types import ASGIReceiveEvent
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
+from vsensor.api.limits import SMALL_BYTES, Budget
 from vsensor.errors import TooLarge, Unavailable, VsensorError
 from vsensor.streams.frames import MAX_FRAME_BYTES
 from vsensor.wire import text
@@ -83,6 +85,29 @@ class _Http(HttpToolsProtocol):
 
 
 class _Socket(WebSocketsSansIOProtocol):
+    _unread, _held = Budget(), 0  # What all sockets, and this one, have received and not yet given to a route.
+
+    def data_received(self, data: bytes) -> None:
+        self._hold(self._held + len(data))
+        if self._held > SMALL_BYTES and self._unread.is_spent:
+            self.transport.abort()
+        else:
+            super().data_received(data)
+
+    async def receive(self) -> ASGIReceiveEvent:
+        message = await super().receive()
+        if self._held and self.queue.empty():
+            self._hold(0)
+        return message
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._hold(0)
+        super().connection_lost(exc)
+
+    def _hold(self, size: int) -> None:
+        self._unread.used += size - self._held
+        self._held = size
+
     def shutdown(self) -> None:
         """Tell the route, behind the frames that have come, and leave the socket open for their replies."""
         if self.handshake_complete and not self.close_sent and self.initial_response is None:

@@ -26,20 +26,21 @@ class Service:
         self.history = History(self.store, Folder(settings.data / "archive", settings.retention))
         self.keeper = Keeper(self.history, settings.retention)
         self.received, self.unsent = Budget(), Budget()
-        # What takes long, such as the solve for a new set of failed channels, holds up only the slow lane.
-        self._slow = Lane(Ingest(self.history, self.models, self.keeper, wait=True))
-        self._fast = Lane(Ingest(self.history, self.models, self.keeper, wait=False), self._slow)
-        self.submit = self._fast.submit
+        # What takes long, such as a backlog or the solve for a new set of failed channels, holds up no live stream.
+        slow, bulk = (Lane(Ingest(self.history, self.models, self.keeper, wait=True)) for _ in range(2))
+        self._lanes = Lane(Ingest(self.history, self.models, self.keeper, wait=False), slow, bulk), slow, bulk
+        self.submit = self._lanes[0].submit
 
     async def change(self, stream: str, action: Callable[[], T]) -> T:
         """Run an operator's change between two batches, so that this process's own frames do not starve it."""
 
         def run() -> T:
-            self._fast.ingest.forget(stream)
-            self._slow.ingest.forget(stream)
+            for lane in self._lanes:
+                lane.ingest.forget(stream)
             return action()
 
-        return await asyncio.get_running_loop().run_in_executor(self._fast.thread, run)
+        lane = next((lane for lane in reversed(self._lanes) if stream in lane.load), self._lanes[0])
+        return await asyncio.get_running_loop().run_in_executor(lane.thread, run)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -47,8 +48,8 @@ class Service:
         with self.keeper.running():
             yield
             watching.cancel()
-            await self._fast.close()
-            await self._slow.close()
+            for lane in self._lanes:
+                await lane.close()
         self.store.redis.close()
 
     async def _watch_models(self) -> None:

@@ -12,6 +12,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from vsensor.api.access import SUBPROTOCOL
 from vsensor.api.lanes import Answer, Job
+from vsensor.api.limits import SMALL_BYTES
 from vsensor.api.protocols import RESTARTING
 from vsensor.api.sequence import Sequencer
 from vsensor.api.service import Service
@@ -23,7 +24,6 @@ from vsensor.wire import text
 
 _MAX_IN_HAND = 128  # Frames of one socket that wait for the engine. Past this, reading pauses.
 _MAX_UNSENT_BYTES = 4 * MAX_FRAME_BYTES  # Replies that the sender has not read. Past this, the socket is closed.
-_SHARE_BYTES = 2**16  # The same, while all sockets together hold as much as they may.
 _MESSAGE_OVERHEAD = 256  # What a queued reply costs beyond its bytes.
 
 
@@ -107,7 +107,7 @@ class _Gateway:
         job = self._in_hand.popleft()
         self._bytes_in_hand -= len(job.payload)
         self._service.received.used -= len(job.payload)
-        if self._bytes_unsent > (_SHARE_BYTES if self._service.unsent.is_spent else _MAX_UNSENT_BYTES):
+        if self._bytes_unsent > (SMALL_BYTES if self._service.unsent.is_spent else _MAX_UNSENT_BYTES):
             self._overrun.set()
         if not self._overrun.is_set():
             reply = (text.encode_error(answer), False) if isinstance(answer, VsensorError) else (answer, job.is_binary)

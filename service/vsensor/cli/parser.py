@@ -153,7 +153,7 @@ def _listening(parser: _Parser, default_data: str) -> None:
         "min-free-mb",
         type=_from_zero,
         metavar="X",
-        help="refuse frames below this (default: 10%% of the disk, to 2000)",
+        help="refuse frames below this (default: 10%% of the disk, to 500)",
     )
     parser.setting("cors-origins", [], type=_origins, metavar="URL,...", help="the sites of dashboards that may call")
     parser.setting("max-streams", 10_000, type=_count, metavar="N", help="(default: 10000)")

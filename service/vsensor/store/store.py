@@ -47,7 +47,7 @@ class Store:
     def __init__(self, url: str) -> None:
         self.redis = Redis(url)
         self.ledgers = Ledgers(self.redis)
-        # Both lanes commit through one store. Threads may share a counter, but not a generator.
+        # All lanes commit through one store. Threads may share a counter, but not a generator.
         self._process, self._count = secrets.token_hex(8).encode(), itertools.count()
 
     @reaching()
