@@ -31,8 +31,7 @@ def test_a_large_request_is_refused_before_it_is_read(service, stream):
     assert b" 413 " in raw(service, put + b"Transfer-Encoding: chunked\r\n\r\n20000\r\n" + b" " * 0x20000)
     assert b" 431 " in raw(service, put + b"X: " + b"x" * 70_000)
     with service.socket(stream) as gateway, pytest.raises(ConnectionClosed, match="1009"):
-        with suppress(ConnectionClosed):
-            gateway.send(bytes(2**23 + 1))
+        gateway.socket.sendall(struct.pack(">BBQI", 0x82, 0xFF, 2**23 + 1, 0))
         gateway.recv(10)
 
 
