@@ -30,7 +30,9 @@ def test_every_route_and_socket_checks_its_token(redis_url):
             tokens = (None, "wrong", "read-secret", "write-secret")
             statuses = [service.http.request(method, url, headers=bearer(token)).status_code for token in tokens]
             refusals = [status if status in (401, 403) else None for status in statuses]
-            expected = [401, 401, None if method == "get" else 403, None] if path.startswith("/v1") else [None] * 4
+            expected = (
+                [401, 401, None if method == "get" else 403, None] if path.startswith(("/v1", "/api")) else [None] * 4
+            )
             assert refusals == expected, (method, path)
         for route, expected in (("ingest", [401, 401, 403, 101]), ("live", [401, 401, 101, 101])):
             assert [handshake(service, route, additional_headers=bearer(token)) for token in tokens] == expected

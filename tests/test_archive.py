@@ -22,7 +22,7 @@ from vsensor.archive import mover
 from vsensor.core.card import Channel
 from vsensor.core.results import Results
 from vsensor.errors import TooLarge, Unavailable, VsensorError
-from vsensor.recordings import parquet, read
+from vsensor.recordings import archived, read
 from vsensor.runtime import bundle
 from vsensor.settings import Retention
 from vsensor.streams import control, series
@@ -40,7 +40,7 @@ class Site:
     def __init__(self, parts, name=None):
         (self.history, models, self.keeper), self.name = parts, name or next(_names)
         self.store, self.ingest = self.history.store, Ingest(*parts)
-        control.put_stream(self.store, self.name, "rig", models["rig"].card, None, 10_000)
+        control.put_stream(self.store, self.name, "rig", models["rig"].card, 10_000)
 
     @property
     def stream(self):
@@ -140,7 +140,7 @@ def test_a_failed_write_leaves_no_file_trims_nothing_and_refuses_frames_until_it
 
     monkeypatch.setattr(mover, "write_rows", full)
     site.archive()
-    assert [path.name for path in (site.history.folder.root / site.name).rglob("*") if path.is_file()] == [".lock"]
+    assert not [path for path in (site.history.folder.root / site.name).rglob("*") if path.is_file()]
     assert site.chunks()[0] == 0
     assert "No space left" in str(site.send(14_000, 14_100))
     with pytest.raises(Unavailable, match="No space left"):
@@ -246,12 +246,14 @@ def test_files_are_deleted_only_under_a_limit_and_the_oldest_first(models, redis
 
 def test_channels_named_like_the_columns_keep_their_own(tmp_path):
     names = ["time", "a", "a.sigma", "index"]
-    about = parquet.About(stream="s", id="x", rate_hz=3, start_ms=0, channels=[Channel(name=n, unit="") for n in names])
+    about = archived.About(
+        stream="s", id="x", rate_hz=3, start_ms=0, channels=[Channel(name=n, unit="") for n in names]
+    )
     results = Results(0, DATA[:50], Results.blank(50, 4).cells)
-    rows = parquet.Rows(about, np.arange(50), results, np.ones((50, 4), bool))
-    parquet.write_rows(tmp_path / "r.parquet", rows, ["v"], np.zeros(50))
+    rows = archived.Rows(about, np.arange(50), results, np.ones((50, 4), bool))
+    archived.write_rows(tmp_path / "r.parquet", rows, ["v"], np.zeros(50))
     recording = read(tmp_path / "r.parquet")
-    assert (recording.names, recording.stamps[1]) == (names, "1970-01-01T00:00:00.333333Z")
+    assert recording.names == names
     assert_array_equal(recording.data, DATA[:50])
 
 

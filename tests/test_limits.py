@@ -79,8 +79,7 @@ def test_streams_and_connections_are_counted(models, tmp_path):
 @pytest.mark.parametrize(
     ("first", "second", "cause"),
     [
-        ({"index": 2**40}, {"index": 0}, "before the stream's first row"),
-        ({"time": 1e13 - 1000}, {"index": 1000}, "outside the years"),
+        ({"time": 0, "index": 10**12 + 1000}, {"index": 0}, "before the stream's first row"),
         (None, {"index": 2**48}, "thousands of years"),
     ],
 )

@@ -4,8 +4,11 @@ import json
 
 import numpy as np
 import pytest
+from influxdb_client import InfluxDBClient
+from influxdb_client.client.write_api import SYNCHRONOUS
 
 from support import SHARED, Service, assert_equals_fill, frame, needs_shared, numbers, read_csv, save, vsensor
+from vsensor.client import Client, Gateway
 from vsensor.recordings import read
 
 BRIDGE = SHARED / "recordings" / "meloland-bridge"
@@ -45,3 +48,44 @@ def test_live_equals_fill_for_any_frame_size_and_across_a_restart(tmp_path, kind
     nrmse = np.sqrt(np.mean((numbers(series["value"][500:]) - truth) ** 2)) / truth.std()
     print(f"{kind}: NRMSE {nrmse:.4f}")
     assert nrmse < limit
+
+
+@needs_shared
+def test_influx_and_two_gateways_equal_one_socket(redis_url, tmp_path):
+    vsensor("train", *sorted((BRIDGE / "train").iterdir()), "--out", tmp_path / "m", "--kind", "linear")
+    quake, start_ms, token = read(next((BRIDGE / "test").iterdir())), 1_717_164_000_000, "a secret"
+    samples, names, step_ms = quake.data.copy(), quake.names, round(1000 / quake.rate_hz)
+    samples[500:, names.index("ch07")] = np.nan
+    with Service("--models", tmp_path / "m", "--redis", redis_url, env={"VSENSOR_WRITE_TOKEN": token}) as service:
+        service.http.headers["Authorization"] = f"Bearer {token}"
+        for stream in ("socket", "influx", "split"):
+            service.ok("PUT", f"streams/{stream}", {"model": "m"})
+        client = Client(service.url, token)
+        with Gateway(client, "socket", names) as gateway:
+            gateway.send(samples, time_ms=start_ms)
+
+        with InfluxDBClient(service.url, token, org="any", enable_gzip=True) as influx:
+            assert influx.ping()
+            fields = (dict(zip(names, row, strict=True)) for row in samples.tolist())
+            points = [
+                {"measurement": "quake", "fields": f, "time": start_ms + n * step_ms} for n, f in enumerate(fields)
+            ]
+            for at in range(0, len(points), 1000):
+                influx.write_api(SYNCHRONOUS).write("influx", record=points[at : at + 1000], write_precision="ms")
+
+        halves, late = (slice(0, 13), slice(13, None)), round(0.5 * quake.rate_hz)
+        gateways = [Gateway(client, "split", names[half], ahead=1) for half in halves]
+        with gateways[0], gateways[1]:
+            for now in range(0, len(samples) + late, 10):
+                for gateway, half, at in zip(gateways, halves, (now, now - late), strict=True):
+                    if 0 <= at < len(samples):
+                        gateway.send(samples[at : at + 10, half], time_ms=start_ms + at * step_ms)
+
+        for channel in ("ch01", "ch07", "ch26"):
+            expected = service.series("socket", channel)
+            assert len(expected["time"]) == len(samples) - 16
+            for found in (service.series(stream, channel) for stream in ("influx", "split")):
+                for key in ("time", "measured", "source", "health"):
+                    assert found[key] == expected[key]
+                for key in ("value", "estimate", "sigma"):
+                    np.testing.assert_allclose(numbers(found[key]), numbers(expected[key]), rtol=1e-5, atol=1e-4)

@@ -36,7 +36,7 @@ def test_a_null_is_estimated_and_the_reply_lists_only_what_is_not_measured(servi
     a, b, *_ = service.ok("GET", f"streams/{stream}/latest")
     assert (a["source"], a["sigma"], np.float32(a["value"])) == ("measured", None, DATA[107, 0])
     expected = {"value": channel["value"][-1], "sigma": channel["sigma"][-1], "source": "virtual", "health": "missing"}
-    assert b == {"channel": "b", "time": a["time"], "unit": "g"} | expected
+    assert b == {"channel": "b", "time": a["time"], "unit": "g", "received": a["received"], "stale": False} | expected
     (event,) = service.ok("GET", f"streams/{stream}/events")
     assert [event[key] for key in ("index", "channel", "from", "to")] == [100, "b", "ok", "missing"]
 
@@ -269,6 +269,7 @@ def test_the_openapi_examples_work_in_order_and_replies_have_the_described_field
         return document["components"]["schemas"][schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
 
     operations = [(path, *item) for path, methods in document["paths"].items() for item in methods.items()]
+    operations = [operation for operation in operations if operation[0] != "/api/v2/write"]  # test_influx.py has it.
     for path, method, operation in sorted(operations, key=lambda found: found[1] == "delete"):
         values = {p["name"]: p["schema"]["examples"][0] for p in operation.get("parameters", []) if p["in"] == "path"}
         content = operation.get("requestBody", {}).get("content")
@@ -286,4 +287,4 @@ def test_the_openapi_examples_work_in_order_and_replies_have_the_described_field
                 <= set(schema["properties"])
             )
             called += 1
-    assert called == 10
+    assert called == 11

@@ -4,9 +4,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from support import SHARED, needs_shared, vsensor
 from vsensor.recordings import read
-from vsensor.recordings.at2 import read_at2
 from vsensor_training.structures import beam, plate, six_dof
-from vsensor_training.structures.catalogue import simulate
+from vsensor_training.structures.catalogue import ground_motion, simulate
 from vsensor_training.structures.frame import Frame
 
 
@@ -72,13 +71,13 @@ def test_the_frame_has_the_frequencies_of_its_opensees_model():
     ],
 )
 def test_the_frame_meets_its_check_values(record, scale, peaks):
-    ground, step = read_at2(SHARED / "ground-motions" / f"{record}.AT2")
+    ground, step = ground_motion(SHARED / "ground-motions" / f"{record}.AT2")
     assert_allclose(np.abs(Frame().shake(scale * ground, step)).max(axis=0)[1:], peaks, atol=0.06)
 
 
 @needs_shared
 def test_every_header_style_of_ground_motion_is_read():
-    motions = {path.stem: read_at2(path) for path in (SHARED / "ground-motions").iterdir()}
+    motions = {path.stem: ground_motion(path) for path in (SHARED / "ground-motions").iterdir()}
     found = [(len(motions[name][0]), motions[name][1]) for name in ("NIS090", "elCentro", "Rinaldi228")]
     assert found == [(4096, 0.01), (1559, 0.02), (1991, 0.01)]
 

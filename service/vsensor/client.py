@@ -123,9 +123,10 @@ class Gateway:
             self._disconnect()
 
     def stored(self) -> int:
-        """The row to resume from: the lowest end among this gateway's channels."""
-        ends = {channel["name"]: channel["stored"] for channel in self._client.call("GET", self._stream)["channels"]}
-        return int(min(ends.get(name, 0) for name in self._channels))
+        """The index to resume from: the lowest end among this gateway's channels."""
+        channels = self._client.call("GET", self._stream)["channels"]
+        ends = {channel["name"]: channel["stored"] - channel["index_offset"] for channel in channels}
+        return max(int(min(ends.get(name, 0) for name in self._channels)), 0)
 
     def send(self, values: ArrayLike, index: int | None = None, time_ms: float | None = None) -> list[Reply]:
         """Send (row, channel) samples, NaN for a gap. Returns the replies that have come, one a frame, in order."""

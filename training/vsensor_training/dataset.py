@@ -10,6 +10,7 @@ from vsensor.core.results import Flags, Floats, Integers
 from vsensor.core.windows import window_sums
 from vsensor.errors import VsensorError, listed
 from vsensor.recordings import Recording
+from vsensor.recordings.matching import arranged, columns_of
 from vsensor_training.sensors import describe, without_dead
 
 FOLDS = 5
@@ -92,7 +93,7 @@ def assemble(
     files: list[TrainingFile] = []
     block = row = 0
     for recording in recordings:
-        columns = recording.columns_of(channels, rate_hz, owner)
+        columns = columns_of(recording, channels, rate_hz, owner)
         odd = [name for name in first.names if name not in columns]
         odd += [name for at, name in enumerate(recording.names) if at not in columns.values()]
         if odd:
@@ -104,7 +105,7 @@ def assemble(
             raise VsensorError(f"{recording.path} repeats another file, so no row could be held out. Give it once.")
         rows = len(recording.data)
         gaps = np.isnan(recording.data).sum(axis=0)[[columns[name] for name in first.names]]
-        given = recording.trusted().arranged(first.names, columns)
+        given = arranged(recording.trusted().data, first.names, columns)
         parts += [without_dead(given, valid), np.full((1, len(channels)), np.nan, np.float32)]
         dead = zip(first.names, (np.isnan(given).sum(axis=0) - gaps).tolist(), strict=True)
         left_out = {name: count for name, count in dead if count}

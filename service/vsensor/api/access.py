@@ -14,6 +14,7 @@ from vsensor.errors import VsensorError
 from vsensor.settings import Settings, is_loopback
 
 SUBPROTOCOL = "vsensor"
+_OPEN = {"/healthz", "/readyz", "/ping", "/docs", "/openapi.json"}
 
 
 class Access:
@@ -28,13 +29,13 @@ class Access:
             reads = scope["method"] in ("GET", "HEAD") if scope["type"] == "http" else scope["path"].endswith("/live")
             if not self._write:
                 refusal = self._from_elsewhere(headers, reads)
-            elif scope["path"].startswith("/v1"):
+            elif scope["path"] not in _OPEN:
                 refusal = self._without_token(scope, headers, reads)
         await (refusal or self._app)(scope, receive, send)
 
     def _without_token(self, scope: Scope, headers: Headers, reads: bool) -> Response | None:
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer":
+        if scheme.lower() in ("bearer", "token"):  # The second is InfluxDB's.
             form, offered = 0, token.strip()
         else:  # A browser cannot add a header to a socket, but it can offer subprotocols.
             names = (name for name in scope.get("subprotocols", ()) if name.startswith("bearer."))

@@ -13,6 +13,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 
 from vsensor.api.access import Access
+from vsensor.api.influx import influx_routes
 from vsensor.api.limits import LimitedBodies
 from vsensor.api.responses import error_response
 from vsensor.api.routes import rest_routes
@@ -53,6 +54,7 @@ def create_app(settings: Settings) -> FastAPI:
             allow_private_network=True,
         )
     app.include_router(rest_routes(service))
+    app.include_router(influx_routes(service))
     app.include_router(socket_routes(service))
 
     @app.get("/healthz")

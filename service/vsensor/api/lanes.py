@@ -6,12 +6,13 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 from vsensor.api.sequence import Sequencer
 from vsensor.errors import Unavailable, VsensorError
-from vsensor.streams.frames import Frame, Reply
+from vsensor.streams.frames import Frame, Points, Reply
 from vsensor.streams.ingest import Ingest
-from vsensor.wire import binary, text
+from vsensor.wire import binary, lines, text
 
 Answer = bytes | VsensorError
 logger = logging.getLogger(__name__)
@@ -19,22 +20,25 @@ _MAX_BATCH, _BATCH_BYTES, _BACKLOG_BYTES = 512, 2**20, 2**17
 # A batch has a cost of its own, in the engine and in the write to disk. So after one with several streams, the next
 # is left to fill for a moment, unless it is large enough already.
 _BUSY_STREAMS, _BUSY_PAUSE_S, _FULL_BATCH = 4, 0.002, 32
+_ENCODERS = {"binary": binary.encode_reply, "json": text.encode_reply}
+_DECODERS: dict[str, Callable[[bytes], Frame | Points]] = {"binary": binary.decode_frame, "json": text.decode_frame}
+_DECODERS |= {precision: partial(lines.decode, tick_ns=tick) for precision, tick in lines.TICKS_NS.items()}
 
 
 @dataclass(slots=True)
 class Job:
     stream: str
     payload: bytes
-    is_binary: bool
+    form: str  # "binary", "json", or the precision of line protocol.
     deliver: Callable[[Answer], object]
     sequencer: Sequencer | None = None  # That of its socket.
-    decoded: Frame | VsensorError | None = None
+    decoded: Frame | Points | VsensorError | None = None
 
-    def frame(self) -> Frame | VsensorError:
+    def frame(self) -> Frame | Points | VsensorError:
         """A job may be left for a later batch. It is decoded once, and a refusal stands."""
         try:
             if self.decoded is None:
-                self.decoded = (binary.decode_frame if self.is_binary else text.decode_frame)(self.payload)
+                self.decoded = _DECODERS[self.form](self.payload)
             if self.sequencer and self.sequencer.refusal and isinstance(self.decoded, Frame):
                 self.sequencer.admit(self.decoded)
         except VsensorError as error:
@@ -109,19 +113,19 @@ class Lane:
 
     def _answer(self, batch: list[Job]) -> list[Answer | None]:
         """None for each job from the first of its stream that was left."""
-        frames: dict[str, list[Frame]] = defaultdict(list)
+        frames: dict[str, list[Frame | Points]] = defaultdict(list)
         for job in batch:
-            if isinstance(frame := job.frame(), Frame):
+            if not isinstance(frame := job.frame(), VsensorError):
                 frames[job.stream].append(frame)
         outcomes, left = {name: iter(found) for name, found in self.ingest(frames).items()}, set()
         answers: list[Answer | None] = []
         for job in batch:
-            outcome = next(outcomes[job.stream], None) if isinstance(job.decoded, Frame) else job.decoded
+            outcome = job.decoded if isinstance(job.decoded, VsensorError) else next(outcomes[job.stream], None)
             if outcome is None or job.stream in left:
                 left.add(job.stream)
                 answers.append(None)
             elif isinstance(outcome, Reply):
-                answers.append((binary.encode_reply if job.is_binary else text.encode_reply)(outcome))
+                answers.append(_ENCODERS[job.form](outcome) if job.form in _ENCODERS else b"")
             else:
                 if job.sequencer and isinstance(job.decoded, Frame) and isinstance(outcome, Unavailable):
                     job.sequencer.refused(job.decoded, outcome)

@@ -86,8 +86,10 @@ class _Http(HttpToolsProtocol):
 
 class _Socket(WebSocketsSansIOProtocol):
     _unread, _held = Budget(), 0  # What all sockets, and this one, have received and not yet given to a route.
+    _heard = False
 
     def data_received(self, data: bytes) -> None:
+        self._heard = True
         self._hold(self._held + len(data))
         if self._held > SMALL_BYTES and self._unread.is_spent:
             self.transport.abort()
@@ -103,6 +105,14 @@ class _Socket(WebSocketsSansIOProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._hold(0)
         super().connection_lost(exc)
+
+    def keepalive_timeout(self) -> None:
+        """A sender is alive without a pong: it may read nothing, or its pong may wait behind its frames."""
+        if self._heard or self.read_paused:
+            self._heard, self.pong_timer, self.pending_ping_payload = False, None, None
+            self.schedule_ping()
+        else:
+            super().keepalive_timeout()
 
     def _hold(self, size: int) -> None:
         self._unread.used += size - self._held

@@ -14,8 +14,10 @@ def json_response(content: Any) -> Response:
     return Response(text.dumps(content), media_type="application/json")
 
 
-def error_response(error: VsensorError, status: int | None = None, headers: dict[str, str] | None = None) -> Response:
+def error_response(
+    error: VsensorError, status: int | None = None, headers: dict[str, str] | None = None, influx: bool = False
+) -> Response:
+    """Influx's clients look for the code and message at the top."""
     status = status or (500 if error.code == "internal" else _STATUSES.get(type(error), 422))
-    return Response(
-        text.encode_error(error), status, {"Retry-After": "1"} if status == 503 else headers, "application/json"
-    )
+    body = text.encode_error(error, {"code": error.code, "message": str(error)} if influx else {})
+    return Response(body, status, {"Retry-After": "1"} if status == 503 else headers, "application/json")

@@ -8,10 +8,9 @@ import anyio
 from fastapi import APIRouter, Path, Query, Request, Response
 
 from vsensor.api import schemas
-from vsensor.api.lanes import Answer, Job
 from vsensor.api.responses import json_response
 from vsensor.api.service import Service
-from vsensor.errors import VsensorError
+from vsensor.store.records import Offset
 from vsensor.streams import control, views
 from vsensor.streams.series import series
 from vsensor.wire import text
@@ -62,9 +61,8 @@ def rest_routes(service: Service) -> APIRouter:
         """Create the stream, or move it to another model or version. Repeating it is harmless."""
         await asyncio.to_thread(models.refresh)
         card = (await asyncio.to_thread(models.version, body.model, body.version)).card
-        put = partial(
-            control.put_stream, store, stream, body.model, card, body.wait_seconds, service.settings.max_streams
-        )
+        settings = body.model_dump(include={"wait_seconds", "stale_seconds"}, exclude_none=True)
+        put = partial(control.put_stream, store, stream, body.model, card, service.settings.max_streams, **settings)
         return json_response(views.describe(await service.change(stream, put)))
 
     @router.post(
@@ -73,10 +71,7 @@ def rest_routes(service: Service) -> APIRouter:
     async def post_samples(stream: StreamName, request: Request) -> Response:
         """Store a frame and return the rows that it made final. A binary frame gets a binary reply."""
         is_binary = request.headers.get("content-type", "").startswith(_BINARY)
-        answers: asyncio.Queue[Answer] = asyncio.Queue()
-        service.submit(Job(stream, await request.body(), is_binary, answers.put_nowait))
-        if isinstance(answer := await answers.get(), VsensorError):
-            raise answer
+        answer = await service.ask(stream, await request.body(), "binary" if is_binary else "json")
         return Response(answer, media_type=_BINARY if is_binary else "application/json")
 
     @router.get("/streams", response_model=list[schemas.StreamInfo])
@@ -116,6 +111,12 @@ def rest_routes(service: Service) -> APIRouter:
         found = await service.change(stream, lambda: control.set_mode(store, stream, channel, body.mode))
         return json_response(views.describe(found)["channels"][found.config.column(channel)])
 
+    @router.put("/streams/{stream}/clock", response_model=schemas.StreamInfo)
+    async def put_clock(stream: StreamName, body: schemas.ClockBody) -> Response:
+        """The way on for a gateway whose clock or count has gone back for good."""
+        put = partial(control.set_clock, store, stream, body.channels, Offset(body.index_offset, body.time_offset_ms))
+        return json_response(views.describe(await service.change(stream, put)))
+
     @router.get("/streams/{stream}/events", response_model=list[schemas.Event])
     def get_events(
         stream: StreamName,
@@ -124,7 +125,7 @@ def rest_routes(service: Service) -> APIRouter:
         ] = None,
         limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
     ) -> Response:
-        """Changes of health, mode and model, in the order in which they were stored."""
+        """Changes of health, mode, model and clock, in the order in which they were stored."""
         return json_response(history.events(control.existing(store, stream), after, limit))
 
     @router.delete("/streams/{stream}", status_code=204)

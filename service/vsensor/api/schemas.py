@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from vsensor.core.card import Card
 from vsensor.core.results import Mode
+from vsensor.streams.frames import MAX_INDEX, MAX_TIME_MS
 
 Source = Literal["measured", "virtual", "missing"]
 Health = Literal["ok", "suspect", "missing", "stuck", "clipped", "out_of_range", "disabled"]
@@ -22,6 +23,17 @@ class StreamBody(BaseModel):
         allow_inf_nan=False,
         description="How far a channel may lag before rows go on without it. At first 2.",
     )
+    stale_seconds: float | None = Field(
+        None, gt=0, allow_inf_nan=False, description="How long without a new row makes the stream stale. At first 15."
+    )
+
+
+class ClockBody(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", json_schema_extra={"examples": [{"time_offset_ms": 0}]})
+
+    channels: list[str] | None = Field(None, min_length=1, description="One gateway's. Without it, all.")
+    index_offset: int = Field(0, ge=-MAX_INDEX, le=MAX_INDEX, description="Added to each frame's `index`.")
+    time_offset_ms: float = Field(0, ge=-MAX_TIME_MS, le=MAX_TIME_MS, description="Added to each frame's `time`.")
 
 
 class ModeBody(BaseModel):
@@ -40,15 +52,23 @@ class StreamChannel(BaseModel):
     unit: str
     stored: int = Field(description="One past this channel's last row.")
     mode: Mode
+    index_offset: int
+    time_offset_ms: float
 
 
-class StreamInfo(BaseModel):
+class Freshness(BaseModel):
+    received: int | None = Field(description="When the last row became final, by the server's clock.")
+    stale: bool = Field(description="Whether that is more than `stale_seconds` ago, or never was.")
+
+
+class StreamInfo(Freshness):
     name: str
     model: str
     version: str
     rate_hz: float
     band_hz: tuple[float, float] | None = Field(description="If not null, estimates hold only these frequencies.")
     wait_seconds: float
+    stale_seconds: float
     start: float | None = Field(description="The time of row 0, in epoch milliseconds.")
     stored: int = Field(description="One past the last row of the leading channel.")
     final: int = Field(description="The rows before this one are served.")
@@ -68,7 +88,7 @@ class FrameReply(BaseModel):
     channels: dict[str, ReplyChannel] = Field(description="Only those with a row that is not measured.")
 
 
-class LatestRow(BaseModel):
+class LatestRow(Freshness):
     channel: str
     time: float | None
     value: float | None
@@ -95,7 +115,7 @@ class Event(BaseModel):
     id: int
     time: float
     index: int = Field(description="The first row that the change applies to.")
-    type: Literal["health", "mode", "model", "model_mismatch", "strong_motion"]
+    type: Literal["health", "mode", "model", "clock", "model_mismatch", "strong_motion"]
     channel: str | None
     old: str = Field(alias="from")
     to: str

@@ -5,11 +5,12 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
-from vsensor.api.lanes import Lane
+from vsensor.api.lanes import Answer, Job, Lane
 from vsensor.api.limits import Budget
 from vsensor.archive.folder import Folder
 from vsensor.archive.history import History
 from vsensor.archive.keeper import Keeper
+from vsensor.errors import VsensorError
 from vsensor.runtime.models import Models
 from vsensor.settings import Settings
 from vsensor.store.store import Store
@@ -30,6 +31,14 @@ class Service:
         slow, bulk = (Lane(Ingest(self.history, self.models, self.keeper, wait=True)) for _ in range(2))
         self._lanes = Lane(Ingest(self.history, self.models, self.keeper, wait=False), slow, bulk), slow, bulk
         self.submit = self._lanes[0].submit
+
+    async def ask(self, stream: str, payload: bytes, form: str) -> bytes:
+        """One frame's reply."""
+        answers: asyncio.Queue[Answer] = asyncio.Queue()
+        self.submit(Job(stream, payload, form, answers.put_nowait))
+        if isinstance(answer := await answers.get(), VsensorError):
+            raise answer
+        return answer
 
     async def change(self, stream: str, action: Callable[[], T]) -> T:
         """Run an operator's change between two batches, so that this process's own frames do not starve it."""

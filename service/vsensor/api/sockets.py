@@ -11,6 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from vsensor.api.access import SUBPROTOCOL
+from vsensor.api.influx import Precision
 from vsensor.api.lanes import Answer, Job
 from vsensor.api.limits import SMALL_BYTES
 from vsensor.api.protocols import RESTARTING
@@ -20,10 +21,11 @@ from vsensor.errors import NotFound, Unavailable, VsensorError
 from vsensor.store.records import Stream
 from vsensor.streams import control, views
 from vsensor.streams.frames import MAX_FRAME_BYTES
-from vsensor.wire import text
+from vsensor.wire import lines, text
 
 _MAX_IN_HAND = 128  # Frames of one socket that wait for the engine. Past this, reading pauses.
 _MAX_UNSENT_BYTES = 4 * MAX_FRAME_BYTES  # Replies that the sender has not read. Past this, the socket is closed.
+_LINES_ATTEMPTS = 600
 _MESSAGE_OVERHEAD = 256  # What a queued reply costs beyond its bytes.
 
 
@@ -31,9 +33,9 @@ def socket_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/v1")
 
     @router.websocket("/streams/{stream}/ingest")
-    async def ingest(socket: WebSocket, stream: str) -> None:
+    async def ingest(socket: WebSocket, stream: str, precision: Precision = "ns") -> None:
         await _accept(socket)
-        await _Gateway(service, socket, stream).run()
+        await _Gateway(service, socket, stream, precision).run()
 
     @router.websocket("/streams/{stream}/live")
     async def live(socket: WebSocket, stream: str) -> None:
@@ -56,7 +58,8 @@ def socket_routes(service: Service) -> APIRouter:
 class _Gateway:
     """Reading never waits for writing, so a sender may send many frames before it reads a reply."""
 
-    def __init__(self, service: Service, socket: WebSocket, stream: str) -> None:
+    def __init__(self, service: Service, socket: WebSocket, stream: str, precision: str) -> None:
+        self._precision = precision
         self._service, self._socket, self._stream, self._sequencer = service, socket, stream, Sequencer()
         self._in_hand: deque[Job] = deque()
         self._bytes_in_hand = self._bytes_unsent = 0
@@ -75,7 +78,11 @@ class _Gateway:
         while (message := await self._socket.receive())["type"] != "websocket.disconnect":
             is_binary = message.get("bytes") is not None
             payload = message["bytes"] if is_binary else message["text"].encode()
-            self._in_hand.append(job := Job(self._stream, payload, is_binary, self._deliver, self._sequencer))
+            if lines.is_lines(payload):
+                await self._store_lines(payload)
+                continue
+            form = "binary" if is_binary else "json"
+            self._in_hand.append(job := Job(self._stream, payload, form, self._deliver, self._sequencer))
             self._bytes_in_hand += len(payload)
             received.used += len(payload)
             self._service.submit(job)
@@ -90,6 +97,24 @@ class _Gateway:
                 await self._an_answer()
             await self._unsent.join()
             await _close(self._socket, RESTARTING)
+
+    async def _store_lines(self, payload: bytes) -> None:
+        """Telegraf reads no reply and never resends, so the service itself tries again, while the socket waits."""
+        self._service.received.used += len(payload)
+        try:
+            for attempts_left in reversed(range(_LINES_ATTEMPTS)):
+                try:
+                    await self._service.ask(self._stream, payload, self._precision)
+                    return
+                except VsensorError as error:
+                    if isinstance(error, Unavailable) and attempts_left:
+                        await asyncio.sleep(1)
+                        continue
+                    if self._unsent.empty():
+                        self._queue(text.encode_error(error), False)
+                    return
+        finally:
+            self._service.received.used -= len(payload)
 
     async def _an_answer(self) -> None:
         self._answered.clear()
@@ -110,10 +135,15 @@ class _Gateway:
         if self._bytes_unsent > (SMALL_BYTES if self._service.unsent.is_spent else _MAX_UNSENT_BYTES):
             self._overrun.set()
         if not self._overrun.is_set():
-            reply = (text.encode_error(answer), False) if isinstance(answer, VsensorError) else (answer, job.is_binary)
-            self._count_unsent(len(reply[0]) + _MESSAGE_OVERHEAD)
-            self._unsent.put_nowait(reply)
+            if isinstance(answer, VsensorError):
+                self._queue(text.encode_error(answer), False)
+            else:
+                self._queue(answer, job.form == "binary")
         self._answered.set()
+
+    def _queue(self, reply: bytes, is_binary: bool) -> None:
+        self._count_unsent(len(reply) + _MESSAGE_OVERHEAD)
+        self._unsent.put_nowait((reply, is_binary))
 
     def _count_unsent(self, size: int) -> None:
         self._bytes_unsent += size

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from vsensor.core.results import CELL, Integers, Results
 from vsensor.errors import Conflict
-from vsensor.recordings import parquet
+from vsensor.recordings import archived
 from vsensor.store.records import ABSENT, NULL, Bits, Stream
 
 Cells = NDArray[np.void]
@@ -37,13 +37,13 @@ def fill_from(path: Path, start: int, bits: Bits, cells: Cells, columns: slice =
 def write_rows(path: Path, stream: Stream, indexes: Integers, results: Results) -> None:
     config = stream.config
     assert config.start_ms is not None
-    about = parquet.About(
+    about = archived.About(
         stream=stream.name, id=config.id, rate_hz=config.rate_hz, start_ms=config.start_ms, channels=config.channels
     )
     spans = np.searchsorted([span.index for span in config.models], indexes, "right") - 1
     versions, codes = np.unique([span.version for span in config.models], return_inverse=True)
-    rows = parquet.Rows(about, indexes, results, results.measured.view(np.uint32) != ABSENT)
-    parquet.write_rows(path, rows, versions.tolist(), codes[spans])
+    rows = archived.Rows(about, indexes, results, results.measured.view(np.uint32) != ABSENT)
+    archived.write_rows(path, rows, versions.tolist(), codes[spans])
 
 
 def write_events(path: Path, events: list[dict[str, Any]]) -> None:
@@ -70,11 +70,11 @@ def read_events(path: Path) -> list[dict[str, Any]]:
 
 @lru_cache(maxsize=2)  # A resend, or a watcher that has fallen behind, reads one file in many small steps.
 def _read(path: Path, _stamp: object, first: int | None, end: int | None) -> tuple[Integers, Bits, Cells]:
-    _, indexes, results, sent = parquet.read_rows(path, slice(first, end))
+    _, indexes, results, sent = archived.read_rows(path, slice(first, end))
     gaps = np.where(sent, NULL, ABSENT)
     return indexes, np.where(np.isnan(results.measured), gaps, results.measured.view(np.uint32)), results.cells
 
 
 def _broken(path: Path, cause: Exception) -> Conflict:
     name = Path(*path.parts[-4:])
-    return Conflict(f"The archive's {name} cannot be read: {cause} Restore it, or move it away.", "broken_archive")
+    return Conflict(f"The archive's {name} cannot be read: {cause} Or move it away.", "broken_archive")

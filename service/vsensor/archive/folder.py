@@ -60,8 +60,8 @@ class Folder:
 
         Without `wait`, raises BlockingIOError if another has it.
         """
-        make_folder(self._of(stream))
-        with (self._of(stream) / ".lock").open("w") as lock:
+        make_folder(self.root / ".locks")
+        with (self.root / ".locks" / stream.name).open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             yield
 
@@ -77,7 +77,7 @@ class Folder:
             partial.unlink(missing_ok=True)
 
     def purge(self, stream: Stream) -> None:
-        with self.locked(stream):
+        with self.locked(stream), suppress(FileNotFoundError):
             shutil.rmtree(self._of(stream))
 
     def check_room(self) -> None:

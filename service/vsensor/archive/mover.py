@@ -68,6 +68,7 @@ class Mover:
         damage = None
         with self._folder.locked(self._stream, wait=haste is Haste.CROWDED):
             self._load()
+            self._record()  # Raises if the stream was deleted while this waited.
             for first, chunks, save, trim in self._plan(moving, haste):
                 try:
                     if save:
@@ -132,7 +133,6 @@ class Mover:
     def _save_events(self) -> None:
         """Redis keeps the newest full file's worth, and the one that is growing."""
         saved, total = self.ledger.events_saved, self.ledger.events_trimmed + self._events
-        self._record()
         for number, _, _ in pieces(self.ledger.events_trimmed, total, EVENTS_A_FILE):
             path = self._folder.events_file(self._stream, number)
             if (number + 1) * EVENTS_A_FILE > saved or not path.exists():

@@ -5,11 +5,12 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from vsensor.cli import terminal
-from vsensor.cli.matching import matched
+from vsensor.cli.opening import recordings, tell_assumptions
 from vsensor.core.results import OK, SUSPECT
 from vsensor.errors import VsensorError, listed
 from vsensor.files import staged
-from vsensor.recordings import Recording, read_all
+from vsensor.recordings import Recording
+from vsensor.recordings.matching import arranged, columns_of
 from vsensor.runtime.bundle import load
 from vsensor_training import report, tables
 from vsensor_training.scores import score_bundle
@@ -20,9 +21,10 @@ def run(arguments: Namespace) -> None:
         raise VsensorError(f"{arguments.report} exists and is not one of vsensor's reports. Choose another --report.")
     bundle, engine = load(arguments.bundle)
     card, parts, seen = bundle.card, [], []
-    for recording in map(Recording.trusted, read_all(arguments.files)):
-        path = recording.path
-        samples = recording.arranged(card.names, matched(recording, card.channels, card.rate_hz, "the model"))
+    for recording in map(Recording.trusted, recordings(arguments, card.names)):
+        path, columns = recording.path, columns_of(recording, card.channels, card.rate_hz, "the model")
+        tell_assumptions(recording, columns, card.channels, card.rate_hz, "the model")
+        samples = arranged(recording.data, card.names, columns)
         health = engine.run_record(samples).cells["health"]
         dead = (health != OK) & (health != SUSPECT) & ~np.isnan(samples)
         for faulty, verdict in ((dead, "dead, and not scored"), (health == SUSPECT, "suspect, yet scored as true")):

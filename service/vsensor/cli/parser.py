@@ -59,6 +59,14 @@ def _range(text: str) -> tuple[str, tuple[float, float]]:
     return name, (_finite(low), _finite(high))
 
 
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{name!r} is not an encoding, such as cp1250") from None
+    return name
+
+
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
 
@@ -95,7 +103,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 
     evaluate = command("evaluate", "Score a bundle on other recordings.")
     evaluate.add_argument("bundle", type=Path)
-    evaluate.add_argument("files", type=Path, nargs="+")
+    _reading(evaluate)
     evaluate.add_argument(
         "--report", type=Path, default=Path("report.html"), metavar="FILE", help="(default: report.html)"
     )
@@ -103,12 +111,16 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 
     fill = command("fill", "Repair a recording offline, one output row for each input row.")
     fill.add_argument("bundle", type=Path)
-    fill.add_argument("file", type=Path)
-    fill.add_argument("--out", type=Path, required=True, metavar="FILE", help="the CSV file to write")
+    _reading(fill)
+    fill.add_argument("--out", type=Path, required=True, metavar="FILE", help="a .csv, .parquet or .npz file")
     fill.add_argument("--faulty", action="append", default=[], metavar="CH", help="replace all of this channel")
 
+    inspect = command("inspect", "Say how a file is read: its channels, rate and start, and what is left out.")
+    _reading(inspect)
+    inspect.add_argument("--json", action="store_true", help="print JSON in place of a table")
+
     replay = command("replay", "Send a recording as a gateway would. The token comes from VSENSOR_WRITE_TOKEN.")
-    replay.add_argument("file", type=Path)
+    _reading(replay)
     replay.add_argument("--url", required=True, help="the service, as in http://127.0.0.1:8000")
     replay.add_argument("--stream", required=True)
     replay.add_argument("--model", help="first create the stream on this model")
@@ -163,9 +175,23 @@ def _listening(parser: _Parser, default_data: str) -> None:
     )
 
 
+def _reading(parser: _Parser) -> None:
+    formats = "CSV and its kin, TOA5, TDMS, LVM, UFF, miniSEED, MAT, Parquet, NPZ or AT2"
+    parser.add_argument("files", type=Path, nargs="+", metavar="FILE", help=f"{formats}; or a folder of them")
+    add = parser.add_argument_group("where a file is ambiguous").add_argument
+    add("--rate", type=_positive, metavar="HZ", help="the sample rate, for a file that states none or several")
+    add("--time-column", metavar="NAME", help="the column of time stamps, or `none` to ignore them")
+    add("--group", metavar="NAME", help="a TDMS group, or a MAT variable of the right length")
+    add("--header-line", type=_count, metavar="N", help="the line that names the columns")
+    add("--decimal", choices=["point", "comma"], help="the decimal mark")
+    add("--date-order", choices=["dmy", "mdy"], help="of dates like 01/02/2024")
+    add("--encoding", type=_encoding, metavar="NAME", help="of text that is not UTF-8, UTF-16 or Windows-1252")
+    add("--leave-out", action="append", default=[], metavar="NAME", help="a column that is not a channel")
+
+
 def _training(parser: _Parser) -> None:
     add = parser.add_argument
-    add("files", type=Path, nargs="+", help=".npz, CSV or the archive's files, with the same channels")
+    _reading(parser)
     add("--out", type=Path, required=True, metavar="DIR", help="the bundle; the folder's name is the model's")
     add(
         "--kind",
@@ -175,7 +201,6 @@ def _training(parser: _Parser) -> None:
     )
     add("--target", action="append", default=[], metavar="CH", help="a channel to train for (default: all)")
     add("--references", type=_names, default=[], metavar="CH,...", help="what to estimate from (default: chosen)")
-    add("--rate", type=_positive, metavar="HZ", help="the sample rate, for files that state none")
     add("--lookahead", type=_whole, metavar="N", help="later rows to wait for (default: 16; response-cnn 0)")
     add("--band", type=_band, metavar="LO:HI", help="estimate only these Hz; cwt-cnn: the wavelets' range (1:10)")
     add(

@@ -4,29 +4,32 @@ from collections import Counter
 from collections.abc import Iterator
 
 from vsensor.cli import terminal
-from vsensor.cli.matching import matched
+from vsensor.cli.opening import reading, tell_assumptions, tell_notes
 from vsensor.cli.tokens import given_token
 from vsensor.client import Client, Gateway, Reply
 from vsensor.core.card import Channel
 from vsensor.core.results import VIRTUAL
 from vsensor.errors import VsensorError, listed
-from vsensor.recordings import read
+from vsensor.recordings import Recording, open_source
+from vsensor.recordings.matching import arranged, columns_of
 
 _MAX_DEFAULT_ROWS = 2000
 
 
 def run(arguments: Namespace) -> None:
     client, name = Client(arguments.url, given_token("write")), arguments.stream
-    recording = read(arguments.file)
+    for path in arguments.files:
+        path.stat()  # Before a stream is made for a file that is not there.
     stream = client.call("PUT", name, {"model": arguments.model}) if arguments.model else client.call("GET", name)
     rate_hz, channels = stream["rate_hz"], [Channel.model_validate(channel) for channel in stream["channels"]]
-    columns = matched(recording, channels, rate_hz, "the stream")
-    if extra := [name for column, name in enumerate(recording.names) if column not in columns.values()]:
-        raise VsensorError(
-            f"The stream has no channel {listed(extra)}. Remove that from {arguments.file}, or train with it."
-        )
+    source = open_source(arguments.files, reading(arguments, [channel.name for channel in channels]))
+    columns = columns_of(source, channels, rate_hz, "the stream")
+    if extra := [name for column, name in enumerate(source.names) if column not in columns.values()]:
+        raise VsensorError(f"The stream has no channel {listed(extra)}. Give --leave-out NAME, or train with it.")
     names = list(columns)
-    samples, rows_per_s = recording.arranged(names, columns), rate_hz * arguments.speed
+    samples, rows_per_s = arranged(Recording.of(source).data, names, columns), rate_hz * arguments.speed
+    tell_notes(source)
+    tell_assumptions(source, columns, channels, rate_hz, "the stream")
     step = arguments.frame_rows or min(
         max(round(rows_per_s / 10), 1) if rows_per_s else _MAX_DEFAULT_ROWS, _MAX_DEFAULT_ROWS
     )

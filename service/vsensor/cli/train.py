@@ -3,8 +3,8 @@ from dataclasses import fields, replace
 from typing import Any
 
 from vsensor.cli import terminal
+from vsensor.cli.opening import recordings
 from vsensor.errors import VsensorError
-from vsensor.recordings import read_all
 from vsensor.runtime.bundle import check_replaceable
 from vsensor_training import tables
 from vsensor_training.options import SCHEDULES, Options, ResponseShape, Schedule
@@ -17,9 +17,9 @@ _BASIS = "Each channel was failed in turn, on blocks of time that the fit did no
 def run(arguments: Namespace) -> None:
     options = _options(arguments)
     check_replaceable(arguments.out)
-    recordings = read_all(arguments.files)
+    found = recordings(arguments)
     with terminal.progress() as progress:
-        bundle, outcomes = train(recordings, options, progress)
+        bundle, outcomes = train(found, options, progress)
     card = bundle.save(arguments.out, lambda card: render(card, outcomes, _BASIS))
 
     for file in card.training_files:

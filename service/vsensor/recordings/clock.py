@@ -1,123 +1,96 @@
-"""From a column of time stamps to a sample rate and a row for each stamp."""
+"""From time stamps to a sample rate, and a row for each stamp."""
 
 import math
-import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from datetime import datetime
-from functools import partial
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from vsensor.core.results import Floats, Integers
+from vsensor.core.results import Flags, Floats, Integers
+from vsensor.recordings.source import MAX_SKIPPED_ROWS
 
-T = TypeVar("T")
-
-_UNITS = {"": 1.0, "s": 1.0, "sec": 1.0, "secs": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
-_UNITS |= {"min": 60.0, "h": 3600.0, "utc": 1.0}
-_NAME = re.compile(
-    rf"(?:t|time|time[ _]?stamp|date[ _/]?time|date|seconds)(?:[\s_(\[/]+({'|'.join(_UNITS)}))?[\s)\]]*", re.I
-)
-_DATE = re.compile(r"(?:(\d{1,4})[-/.](\d\d?)[-/.](\d{1,4})[ T]+)?(\d\d?):(\d\d):(\d\d(?:[.,]\d+)?) ?([ap]m)?", re.I)
-_MAX_SKIPPED_ROWS = 10_000_000
+Place = Callable[[int], str]  # Names the place of a stamp, as "line 7".
+_IGNORE = "give --time-column none and --rate HZ"
+_REGULAR = 10, 0.01  # A count and a share of the steps, past which odd steps are how the clock rounds.
 
 
-def is_time_column(name: str) -> bool:
-    return _NAME.fullmatch(name) is not None
+class Grid(NamedTuple):
+    rate_hz: float | None
+    doubt: float
+    rows: Integers
+    lead_s: float = 0  # How far the first row lies after its stamp, where stamps are coarse.
+    note: str = ""
 
 
-def seconds(title: str, stamps: Sequence[str], lines: Sequence[int]) -> Floats:
-    """Seconds since the first stamp. Numbers are seconds, unless `title` or an epoch's size gives another unit."""
-    if ":" not in stamps[0]:
-        values = np.array(_each(_finite, stamps, lines))
-        stated = re.findall(r"[^\W_]+", title.lower())[-1]
-        epoch_unit = 1000.0 ** -np.searchsorted([1e11, 1e14, 1e17], values[0])
-        elapsed: Floats = (values - values[0]) * (_UNITS[stated] if stated in _UNITS.keys() - {"utc"} else epoch_unit)
-        return elapsed
-    with suppress(ValueError, TypeError):
-        return _elapsed([datetime.fromisoformat(stamp) for stamp in stamps])
-    readings, failures = [], []
-    for day_first in (True, False):
-        try:
-            readings.append(_elapsed(_each(partial(_date, day_first=day_first), stamps, lines)))
-        except ValueError as error:
-            failures.append(error)
-    if not readings:
-        raise failures[0]
-    # Day and month matter only where the date changes, and there the wrong order adds a month.
-    return min(readings, key=lambda reading: abs(reading[-1]))
-
-
-def grid(elapsed: Floats, lines: Sequence[int]) -> tuple[float | None, Integers]:
-    """The rate in Hz, and each stamp's row. Rows that the stamps skip are gaps."""
-    if len(elapsed) == 1:
-        return None, np.zeros(1, int)
-    steps = np.diff(elapsed)
-    for at in np.flatnonzero(~(steps > 0))[:1]:
-        raise ValueError(
-            f"the time on line {lines[at + 1]} is not after the one before. Sort the rows, or if the stamps are too "
-            "coarse for the sample rate, remove their column."
-        )
-    rows = np.arange(len(elapsed))
+def grid(elapsed: Floats, place: Place, given_hz: float | None = None) -> Grid:
+    """`elapsed` is in seconds from the first stamp. Rows that the stamps skip are gaps."""
+    rows, steps = np.arange(len(elapsed)), np.diff(elapsed)
+    if not len(steps):
+        return Grid(None, 0, rows)
+    coarse = _is_regular(steps == 0) or 2 * np.count_nonzero(steps) < len(steps)
+    for at in np.flatnonzero(steps < 0 if coarse else steps <= 0)[:1]:
+        raise ValueError(f"the time on {place(at + 1)} is not after the one before. Sort the rows, or {_IGNORE}.")
+    if coarse:
+        return _coarse(elapsed, place, given_hz)
     step, offset = np.polyfit(rows, elapsed, 1)
+    stray, skips, note = np.abs(elapsed - offset - rows * step).max(), steps > 1.75 * step, ""
+    usual = np.quantile(steps, 0.5, method="lower")
     # Stamps that are only rounded stay near a straight line. So do those with a gap or two in their middle.
-    if np.abs(elapsed - offset - rows * step).max() > step / 2 or 0 < np.count_nonzero(steps > 1.75 * step) < 4:
-        usual = np.quantile(steps, 0.5, method="lower")
+    if _is_regular(skips) and stray < 2 * step and not (given_hz and math.isclose(given_hz * usual, 1, rel_tol=1e-3)):
+        note = f"The stamps skip regularly, as a slower clock's do. If those are gaps, give --rate {1 / usual:g}."
+    elif stray > step / 2 or skips.any():
         counts = steps / steps[np.abs(steps - usual) < usual / 2].mean()
-        for at in np.flatnonzero((counts < 0.5) | (counts.cumsum() - rows[1:] > _MAX_SKIPPED_ROWS))[:1]:
+        for at in np.flatnonzero((counts < 0.5) | (counts.cumsum() - rows[1:] > MAX_SKIPPED_ROWS))[:1]:
             raise ValueError(
-                f"the time on line {lines[at + 1]} is {steps[at]:g} s after the one before, where the usual step is "
-                f"{usual:g} s. Resample to an even rate, or split the file there."
+                f"the time on {place(at + 1)} is {steps[at]:g} s after the one before, where the usual step is "
+                f"{usual:g} s. Resample to an even rate or split the file there. If no row is lost, {_IGNORE}."
             )
         rows = np.concatenate([[0], np.rint(counts).astype(int).cumsum()])
+        _check_even(np.rint(counts), place)
         step = elapsed[-1] / rows[-1]
-    # The stamps fix the rate only as well as they are rounded: take the plainest number that fits them.
     doubt = (2 * np.abs(elapsed - rows * step).max() + 1e-6) / elapsed[-1]
-    candidates = (float(f"{1 / step:.{digits}g}") for digits in range(1, 18))
-    return next(rate for rate in candidates if abs(rate * step - 1) <= doubt), rows
+    return Grid(plainest(step, doubt), doubt, rows, 0, note)
 
 
-def on_grid(rows: Integers, values: NDArray[Any], blank: float) -> NDArray[Any]:
-    """(stamp, channel) values at their rows, and `blank` in the rows between."""
-    if rows[-1] - len(rows) > _MAX_SKIPPED_ROWS:
-        raise ValueError(f"more than {_MAX_SKIPPED_ROWS:,} rows are skipped. Give the parts one at a time.")
-    gridded = np.full((rows[-1] + 1, *values.shape[1:]), blank, values.dtype)
-    gridded[rows] = values
-    return gridded
+def plainest(step: float, doubt: float) -> float:
+    """A rounded step fixes the rate only within a share `doubt`. Take the plainest rate that fits."""
+
+    def candidates() -> Iterator[float]:
+        for digits in range(1, 18):
+            yield float(f"{1 / step:.{digits}g}")
+            yield 1 / float(f"{step:.{digits}g}")
+            if digits == 1:  # Analysers sample at 1024, 1280, 51.2 or 25,600 Hz.
+                powers = ((round(math.log2(1 / step / scale)), scale) for scale in (1, 10, 100, 0.1))
+                yield from (round(2**power * scale, 6) for power, scale in powers if power > 3)
+
+    if not 0 < step < math.inf:
+        raise ValueError(f"the time step must be a positive number, not {step:g}.")
+    return next(rate for rate in candidates() if abs(rate * step - 1) <= doubt + 1e-15)
 
 
-def _finite(stamp: str) -> float:
-    if not math.isfinite(value := float(stamp.replace(",", "."))):
-        raise ValueError
-    return value
+def _is_regular(odd: Flags) -> bool:
+    return bool(odd.sum() >= max(_REGULAR[0], _REGULAR[1] * len(odd)))
 
 
-def _date(stamp: str, day_first: bool) -> datetime:
-    match = _DATE.fullmatch(stamp)
-    if match is None:
-        raise ValueError
-    first, second, third, hour, minute = (int(part or 1) for part in match.groups()[:5])
-    day, month = (first, second) if day_first else (second, first)
-    date = (first, second, third) if first > 31 else (third, month, day)
-    if match[7]:
-        hour = hour % 12 + 12 * (match[7].lower() == "pm")
-    whole, micro = divmod(round(float(match[6].replace(",", ".")) * 1e6), 1_000_000)
-    return datetime(*date, hour, minute, whole, micro)
+def _check_even(counts: Floats, place: Place) -> None:
+    """Many equal gaps in a row are another rate."""
+    alike = np.cumsum((counts[1:] == counts[:-1]) & (counts[1:] > 1))
+    for at in np.flatnonzero(alike[50:] - alike[:-50] == 50)[:1]:
+        raise ValueError(f"the sample rate changes near {place(at)}. Split the file there.")
 
 
-def _elapsed(moments: Sequence[datetime]) -> Floats:
-    return np.array([(moment - moments[0]).total_seconds() for moment in moments])
-
-
-def _each(parse: Callable[[str], T], stamps: Sequence[str], lines: Sequence[int]) -> list[T]:
-    parsed = []
-    for line, stamp in zip(lines, stamps, strict=True):
-        try:
-            parsed.append(parse(stamp))
-        except ValueError:
-            raise ValueError(
-                f"line {line} has {stamp[:40]!r} for the time. Write seconds, or dates like 2024-05-31 14:00:00.010."
-            ) from None
-    return parsed
+def _coarse(elapsed: Floats, place: Place, given_hz: float | None) -> Grid:
+    """Rows share stamps. The first row of each stamp is on time, and none may be lost, since no one could say where."""
+    rows, ticks = np.arange(len(elapsed)), np.flatnonzero(np.diff(elapsed)) + 1
+    if len(ticks) < 2 and given_hz is None:
+        raise ValueError("the time stamps are too coarse to give the sample rate. Give --rate HZ.")
+    step = np.polyfit(ticks, elapsed[ticks], 1)[0] if len(ticks) > 1 else 1 / (given_hz or 1)
+    leads = elapsed[ticks] - ticks * step if len(ticks) else np.zeros(1)
+    if np.ptp(leads) > 1.5 * step:
+        at = ticks[np.abs(np.diff(leads)).argmax() + 1]
+        raise ValueError(
+            f"the time stamps are coarser than the rows, and near {place(at)} they are uneven, so rows may be lost. "
+            f"Split the file there, or {_IGNORE}."
+        )
+    doubt = float(step / np.ptp(elapsed[ticks])) if len(ticks) > 1 else 0
+    return Grid(plainest(step, doubt), doubt, rows, max(leads.mean(), 0), "Rows share stamps, and are taken as even.")

@@ -1,131 +1,133 @@
-"""CSV: a header of names, perhaps a row of units, then a row for each sample."""
+"""CSV and its kin, Campbell's TOA5 among them: titles, a header of names, perhaps units, then a row for each sample."""
 
 import csv
-import logging
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import dropwhile, islice, takewhile, zip_longest
 from pathlib import Path
 
-import numpy as np
+from charset_normalizer import from_bytes
 
-from vsensor.core.card import Channel
-from vsensor.core.results import Floats
-from vsensor.errors import listed
-from vsensor.recordings import clock
-from vsensor.recordings.recording import Recording
+from vsensor.recordings.cells import GAPS
+from vsensor.recordings.columns import is_timelike
+from vsensor.recordings.header import Row, find_header, is_value
+from vsensor.recordings.source import Reading, Source, piece_rows
+from vsensor.recordings.stamps import looks_like_stamp
+from vsensor.recordings.table import Batch, Table, source_of
 
-Table = list[tuple[int, list[str]]]  # Each row with its line number.
-logger = logging.getLogger(__name__)
+_HEAD_BYTES, _HEAD_LINES, _FOOTER_LINES = 2**18, 600, 10
+_REMARKS = ("comment", "note", "remark")  # A last column that rows may leave off.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ONE_NUMBER = re.compile(r"\s*(-?\d+(,\d+)?([eE][-+]?\d+)?)?\s*")
+_HAS_DIGIT = re.compile(r"\d").search
+_STRAY = dict.fromkeys([0, 0x1A, 0xFEFF])  # Loggers leave NULs and DOS's end mark, and Windows a byte-order mark.
 
-_GAPS = {"", "nan", "na", "n/a", "#n/a", "null", "none"}
-_COUNTERS = {"index", "row", "record", "sample"}
-_NUMERIC = re.compile(r"[-+]?[.,]?\d[\d\s.,:/+eETZ-]*")  # A number or a time stamp, as opposed to a word.
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+def text_lines(path: Path, reading: Reading) -> Iterator[str]:
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES).rstrip(bytes(range(128, 256)))  # Not cut inside a character.
+    fitting = [
+        name for match in from_bytes(head, threshold=1, cp_isolation=_ENCODINGS) for name in match.could_be_from_charset
+    ]
+    if not (encoding := reading.encoding or min(fitting, key=_ENCODINGS.index, default=None)):
+        raise ValueError("this is not text in UTF-8, UTF-16 or Windows-1252. If it is text, give --encoding.")
+    with path.open(encoding=encoding, errors="replace") as text:
+        yield from (
+            line.translate(_STRAY) if not line.isascii() or "\0" in line or "\x1a" in line else line for line in text
+        )
 
 
-def read_delimited(path: Path) -> Recording:
+def read_delimited(path: Path, reading: Reading) -> Source:
+    lines = list(islice(text_lines(path, reading), _HEAD_LINES + (reading.header_line or 0)))
+    delimiter = max("\t;|, ", key=lambda delimiter: _fit(lines, delimiter))
+    if reading.decimal != "point" and lines and "," not in lines[0] and all(map(_ONE_NUMBER.fullmatch, lines[1:])):
+        delimiter = "\t"  # One column, with decimal commas.
+    head = list(_rows(lines, delimiter))
+    names, units, first = find_header(head, reading.header_line)
+    header = {tuple(row) for line, row in head if line < first and any(row)}  # A logger repeats it when it restarts.
+    body = [row for line, row in head if line >= first]
+    notes = [] if any(names) else ["No header was found, so the columns are named by place. See --header-line."]
+    # Without time stamps, a row of empty cells is a gap that holds its place.
+    stamped = any(map(is_timelike, names)) or any(map(looks_like_stamp, body[0]))
+    filled = len(list(dropwhile(lambda name: not name, reversed(names)))) or len(names)
+    usual = Counter(map(len, body)).most_common(1)[0][0]
+    widths = range(filled - (usual == filled - 1 and names[usual].lower().startswith(_REMARKS)), len(names) + 1)
+
+    def batches() -> Iterator[Batch]:
+        every = _rows(text_lines(path, reading), delimiter)
+        kept = ((n, row) for n, row in every if n >= first and tuple(row) not in header and (any(row) or not stamped))
+        rows = _body(kept, widths, notes)
+        while some := list(islice(rows, piece_rows(len(names)))):
+            numbers, cells = zip(*some, strict=True)
+            columns = list(islice(zip_longest(*cells, fillvalue=""), len(names)))
+            yield Batch(columns + [("",) * len(some)] * (len(names) - len(columns)), partial(_line, numbers))
+
+    texts = []
+    if head[0][1][0] == "TOA5":  # Only text is quoted, but for NAN and for numbers that a logger got as text.
+        typed = list(csv.reader(lines[first - 1 : -1] or lines[-1:], quoting=csv.QUOTE_NONNUMERIC))
+        quoted = [
+            [cell for cell in column if isinstance(cell, str) and cell != "NAN"] for column in zip(*typed, strict=False)
+        ]
+        texts = [at for at, cells in enumerate(quoted) if cells and all(map(str.isdecimal, cells))]
+    estimate = round(path.stat().st_size / len("".join(lines)) * len(lines))
+    table = Table(
+        names, units, batches, estimate, lone_comma="," if delimiter == ";" else None, texts=texts, notes=notes
+    )
+    return source_of(path, table, reading)
+
+
+def _line(numbers: Sequence[int], at: int) -> str:
+    return f"line {numbers[at]}"
+
+
+def _rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+    reader = csv.reader(
+        (line.strip().lstrip("# ") for line in lines) if delimiter == " " else lines,
+        delimiter=delimiter,
+        skipinitialspace=True,
+    )
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except UnicodeDecodeError as error:
-        raise ValueError(f"this is not UTF-8 text ({error.reason} at byte {error.start}). Save it as UTF-8.") from error
-    delimiter = _delimiter(lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    try:
-        table = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if row]
+        yield from ((reader.line_num, [cell.strip() for cell in row]) for row in reader if row)
     except csv.Error as error:
         raise ValueError(f"line {reader.line_num} is not CSV ({error}).") from error
-    names, units, body = _split_header(table)
-    timed = next((at for at, name in enumerate(names) if clock.is_time_column(name)), None)
-    while not any(body[-1][1]):
-        body.pop()
-    if timed is not None:  # Without time stamps, a row of empty cells is a gap that holds its place.
-        body = [(line, row) for line, row in body if any(row)]
-    for line, row in body:
-        if len(row) < len(names) or any(row[len(names) :]):
-            raise ValueError(f"line {line} has {len(row)} cells, but the header names {len(names)}.")
-    numbers = [line for line, _ in body]
-    columns = list(zip(*(row for _, row in body), strict=False))
-
-    kept = [at for at, name in enumerate(names) if at != timed and not _is_padding(name, columns[at])]
-    # What `fill` wrote has estimates among its values. Only the measurements are read, with their health.
-    filled = [name.removesuffix(".measured") for name in names if name.endswith(".measured")]
-    if filled := [name for name in filled if f"{name}.health" in names]:
-        kept = [names.index(f"{name}.measured") for name in filled]
-    if remarks := [at for at in kept if _is_remarks(columns[at])]:
-        logger.warning("%s: left out %s, which holds text.", path, listed(names[at] for at in remarks))
-        kept = [at for at in kept if at not in remarks]
-    channels = [Channel(name=names[at].removesuffix(".measured" * bool(filled)), unit=units[at]) for at in kept]
-    data = np.array([_numbers(names[at], columns[at], numbers, delimiter) for at in kept]).T
-    sound = np.array([columns[names.index(f"{name}.health")] for name in filled]).T == "ok" if filled else None
-    if timed is None:
-        return Recording(path, data, channels, None, sound=sound)
-    stamps = list(columns[timed])
-    rate_hz, rows = clock.grid(clock.seconds(f"{names[timed]} {units[timed]}", stamps, numbers), numbers)
-    sound = None if sound is None else clock.on_grid(rows, sound, False)
-    return Recording(path, clock.on_grid(rows, data, np.nan), channels, rate_hz, stamps, rows, sound)
 
 
-def _delimiter(lines: Sequence[str]) -> str:
-    """What splits a line of samples. The comma is tried last, since it may be the decimal mark."""
-    sample = next((line for line in reversed(lines) if re.search(r"\d.*[\t;|,]|[\t;|,].*\d", line)), "")
-    for delimiter in "\t;|,":
-        if delimiter in sample:
-            return delimiter
-    raise ValueError("no line has numbers separated by commas, semicolons or tabs.")
+def _fit(lines: list[str], delimiter: str) -> float:
+    """The digits of the last lines that this delimiter leaves in values. A comma or a space may be part of a value."""
+    with suppress(ValueError):
+        rows = [row for _, row in _rows([line for line in lines if line.strip()][-20:], delimiter)]
+        values = [len(re.sub(r"\W", "", cell)) for row in rows if row[1:] for cell in row if is_value(cell)]
+        return sum(values) * (0.5 if delimiter in ", " else 1) * (0.9 if delimiter == " " else 1)
+    return 0
 
 
-def _split_header(table: Table) -> tuple[list[str], list[str], Table]:
-    """Names, units and the rows of samples. A title is told from the header by having fewer cells."""
-    start = next((at for at, (_, row) in enumerate(table) if _is_samples(row)), None)
-    if start is None:
-        raise ValueError("no line is mostly numbers. Remove the columns of text.")
-    above = [at for at, (_, row) in enumerate(table[:start]) if any(row)]
-    widths = [sum(map(bool, table[at][1])) for at in above]
-    if max(widths, default=0) < 2:
-        raise ValueError(f"there is no header above line {table[start][0]}. Add a row of channel names.")
-    last = table[above[-1]][1]
-    if len(above) > 1 and widths[-2] >= widths[-1] and len(names := table[above[-2]][1]) == len(last):
-        if any(_NUMERIC.fullmatch(cell) for cell in last):  # No units, but samples with a fault.
-            return names, [""] * len(names), table[above[-2] + 1 :]
-        return names, [unit.strip("[]()") for unit in last], table[above[-1] + 1 :]
-    return last, [""] * len(last), table[above[-1] + 1 :]
+def _body(rows: Iterator[Row], widths: range, notes: list[str]) -> Iterator[Row]:
+    """The rows of samples, without the file's untidy end: empty rows, a footer, or a last line that is cut short."""
 
+    def fits(cells: list[str]) -> bool:
+        return len(cells) >= widths[0] and not any(cells[widths[-1] :])
 
-def _is_samples(row: list[str]) -> bool:
-    fits = [cell.lower() in _GAPS or bool(_NUMERIC.fullmatch(cell)) for cell in row if cell]
-    return len(row) > 1 and 2 * sum(fits) > len(fits) and not any(map(clock.is_time_column, row))
+    def checked(some: list[Row]) -> list[Row]:
+        for line, cells in some:
+            if any(cells) and not fits(cells):
+                raise ValueError(f"line {line} has {len(cells)} cells, but the header names {widths[-1]}.")
+        return some
 
-
-def _is_remarks(cells: Sequence[str]) -> bool:
-    """A column with words in it and no number."""
-    return not any(map(_NUMERIC.match, cells)) and any(cell.lower() not in _GAPS for cell in cells)
-
-
-def _is_padding(name: str, cells: Sequence[str]) -> bool:
-    """An empty column with no name, or one that only counts the rows."""
-    if name and name.lower() not in _COUNTERS:
-        return False
-    counts = all(cell.isdecimal() for cell in cells) and bool((np.diff(np.array(cells, float)) > 0).all())
-    return counts or not (name or any(cells))
-
-
-def _numbers(name: str, cells: Sequence[str], lines: Sequence[int], delimiter: str) -> Floats:
-    try:
-        return np.array(cells, dtype=float)
-    except ValueError:
-        pass
-    commas = [cell for cell in cells if "," in cell]
-    if commas and (any("." in cell for cell in cells) or (delimiter != ";" and all(map(_GROUPED.fullmatch, commas)))):
-        raise ValueError(
-            f"line {lines[cells.index(commas[0])]} has {commas[0][:40]!r} for {name!r}, where the comma may "
-            "separate thousands. Save the numbers without thousands separators."
+    held: list[Row] = []
+    for row in rows:
+        held.append(row)
+        if fits(row[1]) and any(map(_HAS_DIGIT, row[1])):
+            yield from checked(held)
+            held.clear()
+    while held and not any(held[-1][1]):
+        held.pop()
+    gaps = list(takewhile(lambda row: fits(row[1]) and all(cell.lower() in GAPS for cell in row[1]), held))
+    yield from gaps
+    if end := [row for row in held[len(gaps) :] if any(row[1])]:
+        checked(end if len(end) > _FOOTER_LINES else [row for row in end if len(row[1]) > widths[-1]])
+        notes[:] = dict.fromkeys(
+            [*notes, f"From line {end[0][0]} on it is cut short or has no samples, and is not read."]
         )
-    values = np.empty(len(cells))
-    for at, cell in enumerate(cells):
-        try:
-            values[at] = np.nan if cell.lower() in _GAPS else float(cell.replace(",", "."))
-        except ValueError:
-            raise ValueError(
-                f"line {lines[at]} has {cell[:40]!r} for {name!r}, which is not a number. Leave a gap's cell empty."
-            ) from None
-    return values

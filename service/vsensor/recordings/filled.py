@@ -1,36 +1,177 @@
-"""The CSV that `fill` writes."""
+"""Results as files: the columns that `fill` and the archive share, and `fill`'s three writers."""
 
 import csv
-from collections.abc import Iterable, Sequence
+import shutil
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
+from numpy.typing import NDArray
 
-from vsensor.core.results import HEALTHS, SOURCES, Floats, Results
-from vsensor.files import staged
+from vsensor.core.card import Channel
+from vsensor.core.results import CELL, HEALTHS, MEASURED, SOURCES, VIRTUAL, Floats, Integers, Results
 
 SUFFIXES = ("", ".measured", ".estimate", ".sigma", ".source", ".health")
-PIECE_ROWS = 4096
+_CSV_ROWS = 4096
 
 
-def write_filled(path: Path, names: Sequence[str], version: str, pieces: Iterable[tuple[list[str], Results]]) -> None:
-    """Write rows that come in pieces, each with its time stamps."""
-    with staged(path) as new, new.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(["time", "model", *(_as_text(name) + suffix for name in names for suffix in SUFFIXES)])
-        for stamps, results in pieces:
-            columns = [[f'"{stamp}"' if "," in stamp else stamp for stamp in stamps], [version] * len(stamps)]
-            for at in range(len(names)):
-                cells = results.cells[:, at]
-                measured, estimate = as_cells(results.measured[:, at]), as_cells(cells["estimate"])
-                best = np.choose(cells["source"], np.array([[""] * len(stamps), estimate, measured], object))
-                labels = SOURCES[cells["source"]].tolist(), HEALTHS[cells["health"]].tolist()
-                columns += [best.tolist(), measured, estimate, as_cells(cells["sigma"]), *labels]
-            file.writelines(",".join(row) + "\r\n" for row in zip(*columns, strict=True))
+class Heading(NamedTuple):
+    channels: Sequence[Channel]
+    version: str
+    rate_hz: float
+    zoned: bool
 
 
-def as_cells(values: Floats) -> list[str]:
+class Filled(NamedTuple):
+    """A piece of a recording with its results. Its `times` are datetime64, numbers or text."""
+
+    rows: Integers
+    times: NDArray[Any]
+    texts: NDArray[Any] | None
+    results: Results
+
+
+def column_names(names: Iterable[str], shared: Iterable[str], suffixes: Sequence[str] = SUFFIXES) -> list[list[str]]:
+    """Each channel's columns. One whose name is taken, as by a channel named `time`, gets an underscore."""
+    taken, columns = set(shared), []
+    for name in names:
+        while not taken.isdisjoint(own := [name + suffix for suffix in suffixes]):
+            name += "_"
+        taken.update(own)
+        columns.append(own)
+    return columns
+
+
+def arrow_columns(results: Results) -> Iterator[list[Any]]:
+    """For each channel, an array for each of the `SUFFIXES`. NaN becomes null."""
+    import pyarrow as pa
+
+    packed = np.ascontiguousarray(results.cells.view(f"V{CELL.itemsize}").T).view(CELL)  # Fields copy slowly.
+    for measured, cells in zip(np.ascontiguousarray(results.measured.T), packed, strict=True):
+        estimate, sigma, source, health = (np.ascontiguousarray(cells[key]) for key in CELL.names or ())
+        value = np.where(source == MEASURED, measured, np.where(source == VIRTUAL, estimate, np.float32("nan")))
+        numbers = [pa.array(column, from_pandas=True) for column in (value, measured, estimate, sigma)]
+        yield [*numbers, arrow_labels(source.view(np.int8), SOURCES), arrow_labels(health.view(np.int8), HEALTHS)]
+
+
+def arrow_labels(codes: Integers, names: Any) -> Any:
+    import pyarrow as pa
+
+    return pa.DictionaryArray.from_arrays(codes, pa.array(list(names), pa.string()), safe=False)
+
+
+def parquet_options(schema: Any, counters: list[str]) -> dict[str, Any]:
+    """`counters` are the columns of integers that rise evenly."""
+    import pyarrow as pa
+
+    return {
+        "use_dictionary": [field.name for field in schema if pa.types.is_dictionary(field.type)],
+        "column_encoding": dict.fromkeys(counters, "DELTA_BINARY_PACKED"),
+        "write_statistics": counters,
+        "write_page_checksum": True,
+    }
+
+
+def stamps_of(piece: Filled, zoned: bool) -> list[str]:
+    if piece.texts is not None:
+        return list(piece.texts)
+    if piece.times.dtype.kind != "M":
+        return _cells(piece.times)
+    unit: Any = "ns" if (piece.times.astype("datetime64[us]") != piece.times).any() else "us"
+    return list(np.datetime_as_string(piece.times, unit, "UTC" if zoned else "naive").tolist())
+
+
+def write_csv(path: Path, heading: Heading, pieces: Iterable[Filled]) -> None:
+    names = column_names((_as_text(channel.name) for channel in heading.channels), ["time", "model"])
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerow(["time", "model", *(name for own in names for name in own)])
+        for piece in pieces:
+            all_stamps = [f'"{stamp}"' if "," in stamp else stamp for stamp in stamps_of(piece, heading.zoned)]
+            for rows in (slice(at, at + _CSV_ROWS) for at in range(0, len(all_stamps), _CSV_ROWS)):
+                columns = [stamps := all_stamps[rows], [heading.version] * len(stamps)]
+                for values, cells in zip(piece.results.measured[rows].T, piece.results.cells[rows].T, strict=True):
+                    measured, estimate = _cells(values), _cells(cells["estimate"])
+                    best = np.choose(cells["source"], np.array([[""] * len(stamps), estimate, measured], object))
+                    labels = SOURCES[cells["source"]].tolist(), HEALTHS[cells["health"]].tolist()
+                    columns += [best.tolist(), measured, estimate, _cells(cells["sigma"]), *labels]
+                file.writelines(",".join(row) + "\r\n" for row in zip(*columns, strict=True))
+
+
+def write_parquet(path: Path, heading: Heading, pieces: Iterable[Filled]) -> None:
+    """A thread compresses one piece while the next is computed."""
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    names = column_names((channel.name for channel in heading.channels), ["time", "model"])
+    with ExitStack() as stack:
+        writer = writing = None
+        for piece in pieces:
+            times = pa.array(piece.times)
+            if piece.times.dtype.kind == "M" and heading.zoned:
+                times = times.cast(pa.timestamp(times.type.unit, "UTC"))
+            columns = [times, arrow_labels(np.zeros(len(times), np.int8), [heading.version])]
+            columns += [column for own in arrow_columns(piece.results) for column in own]
+            if writer is None:
+                units = [{"unit": channel.unit} for channel in heading.channels for _ in SUFFIXES]
+                titles = ["time", "model", *(name for own in names for name in own)]
+                fields = zip(titles, columns, [None, None, *units], strict=True)
+                schema = pa.schema(
+                    [pa.field(n, c.type, metadata=u) for n, c, u in fields], {"rate_hz": str(heading.rate_hz)}
+                )
+                options = parquet_options(schema, ["time"] * (piece.times.dtype.kind in "Mi"))
+                writer = stack.enter_context(pyarrow.parquet.ParquetWriter(path, schema, compression="zstd", **options))
+                thread = stack.enter_context(ThreadPoolExecutor(1))
+            if writing:
+                writing.result()
+            writing = thread.submit(writer.write_table, pa.table(columns, names=schema.names).cast(schema))
+        if writing:
+            writing.result()
+
+
+def write_npz(path: Path, heading: Heading, pieces: Iterable[Filled]) -> None:
+    """An array's header gives its length, so each is spooled to a file until that is known."""
+    with ExitStack() as stack:
+        spools, last, rows = dict[str, Any](), dict[str, NDArray[Any]](), 0
+        for piece in pieces:
+            results, cells, rows = piece.results, piece.results.cells, rows + len(piece.rows)
+            times = piece.times.astype("U60") if piece.times.dtype == object else piece.times
+            last = {"time": times, "index": piece.rows, "data": results.value, "measured": results.measured}
+            last |= {key: cells[key] for key in CELL.names or ()}
+            for key, array in last.items():
+                spool = spools.get(key) or spools.setdefault(key, stack.enter_context(TemporaryFile(dir=path.parent)))
+                spool.write(array.tobytes())
+        np.savez(
+            stack.enter_context(path.open("wb", buffering=0)),
+            channels=[channel.name for channel in heading.channels],
+            units=[channel.unit for channel in heading.channels],
+            fs=heading.rate_hz,
+            model=heading.version,
+            source_names=SOURCES.astype(str),
+            health_names=HEALTHS.astype(str),
+        )
+        archive = stack.enter_context(zipfile.ZipFile(path, "a"))
+        for key, array in last.items():
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                header = {"descr": array.dtype.str, "fortran_order": False, "shape": (rows, *array.shape[1:])}
+                np.lib.format.write_array_header_1_0(member, header)
+                spools[key].seek(0)
+                shutil.copyfileobj(spools[key], member)
+
+
+WRITERS: dict[str, Callable[[Path, Heading, Iterable[Filled]], None]] = {
+    ".csv": write_csv,
+    ".parquet": write_parquet,
+    ".npz": write_npz,
+}
+
+
+def _cells(values: Floats) -> list[str]:
     """The shortest digits that read back as the same number, and an empty cell for NaN."""
     text = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY).decode()
     return text[1:-1].replace("null", "").split(",")

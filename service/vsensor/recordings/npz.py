@@ -1,24 +1,24 @@
 """NumPy archives of `data` (time, channel), `channels`, `fs` in Hz and optionally `units`."""
 
-import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
 
 from vsensor.core.card import Channel
+from vsensor.core.results import OK
 from vsensor.errors import listed
 from vsensor.files import staged
 from vsensor.recordings.recording import Recording
+from vsensor.recordings.source import Reading, Source, exact, in_pieces, parsing
 
 
-def read_npz(path: Path) -> Recording:
-    with path.open("rb") as file:
-        try:
-            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
-            arrays = {key: archive[key] for key in ("data", "channels", "fs", "units") if key in archive}
-        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-            raise ValueError(f"this is not a whole .npz archive ({error}). Copy or save it again.") from error
+def read_npz(path: Path, reading: Reading) -> Source:
+    with path.open("rb") as file, parsing(".npz archive"):
+        archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+        keys = ("measured", "health", "index") if {"measured", "health", "index"} <= {*archive} else ("data",)
+        arrays = {key: archive[key] for key in (*keys, "channels", "fs", "units") if key in archive}
+    if "measured" in arrays:  # What `fill` wrote has estimates in its `data`.
+        arrays["data"] = arrays["measured"]
     if absent := [key for key in ("data", "channels") if key not in arrays]:
         raise ValueError(f"there is no {listed(absent)} among its arrays. Save data, channels and fs.")
     data, names = arrays["data"], arrays["channels"].astype(str).ravel()
@@ -33,9 +33,11 @@ def read_npz(path: Path) -> Recording:
     rate = arrays.get("fs")
     if rate is not None and (rate.size != 1 or rate.dtype.kind not in "fiu"):
         raise ValueError("fs must be one number, the sample rate in Hz.")
-    channels = [Channel(name=name, unit=unit) for name, unit in np.broadcast(names, units)]
-    precise = data if data.dtype == np.float32 else data.astype(float)
-    return Recording(path, precise, channels, None if rate is None else float(rate.item()))
+    kept = [at for at, name in enumerate(names) if name not in reading.leave_out]
+    channels = [Channel(name=names[at], unit=units[at % len(units)]) for at in kept]
+    values = exact(data if len(kept) == len(names) else data[:, kept])
+    read = in_pieces(values, arrays.get("index"), arrays["health"][:, kept] == OK if "health" in arrays else None)
+    return Source(path, channels, None if rate is None else float(rate.item()), read, len(data))
 
 
 def write_npz(recording: Recording, path: Path) -> None:

@@ -17,6 +17,7 @@ from vsensor.errors import NotFound, listed
 
 FORMAT = 2
 CHUNK_ROWS = 1024
+STALE_S = 15  # Telegraf sends every 10 s.
 
 # Raw samples are handled as their float32 bits, since two NaNs have meanings of their own.
 Bits = NDArray[np.uint32]
@@ -39,6 +40,14 @@ class ModelSpan(BaseModel):
         return cls(index=index, name=name, version=card.version, band_hz=card.band_hz, valid=valid)
 
 
+@dataclass(frozen=True)
+class Offset:
+    """What is added to the index and the time of one gateway's frames."""
+
+    index: int = 0
+    time_ms: float = 0
+
+
 class Config(BaseModel):
     """What changes only at the first frame or by an operator's word. Treat it as immutable."""
 
@@ -50,6 +59,8 @@ class Config(BaseModel):
     wait_seconds: float
     models: list[ModelSpan]
     overrides: list[Override] = []
+    offsets: dict[str, Offset] = {}  # By channel.
+    stale_seconds: float = STALE_S
     start_ms: float | None = None  # The time of row 0. None until the first frame.
     origin: int = 0  # The first frame's first row, where the engine starts.
 
@@ -82,18 +93,27 @@ class Config(BaseModel):
 
 @dataclass(slots=True)
 class Cursor:
-    """What every frame moves. All but `journal` are row numbers."""
+    """What every frame moves. `ends` changes in place; the other collections are replaced."""
 
     first: int  # The lowest row stored.
     final: int  # Rows before this one have their results.
     ends: list[int]  # One past each channel's last row.
     journal: Journal  # As of the last final row.
+    heard_ms: int | None = None  # When `final` last moved, by the server's clock.
+    stamps: list[float | None] = field(default_factory=list)  # The time that each channel's last row came with.
+    # By a gateway's first channel: the time of its last frame that lost rows, and how many; and its logged drift.
+    slips: dict[str, tuple[float, int]] = field(default_factory=dict)
+    drifts: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> "Cursor":
         states, episodes = fields["journal"]["states"], fields["journal"]["episodes"]
-        journal = Journal(states, [Episode(**episode) for episode in episodes])
-        return cls(fields["first"], fields["final"], fields["ends"], journal)
+        fields["journal"] = Journal(states, [Episode(**episode) for episode in episodes])
+        return cls(**fields)
+
+    def copy(self) -> "Cursor":
+        ends = self.ends.copy()
+        return Cursor(self.first, self.final, ends, self.journal, self.heard_ms, self.stamps, self.slips, self.drifts)
 
 
 class Stream(NamedTuple):

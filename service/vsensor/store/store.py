@@ -148,7 +148,7 @@ class Store:
         before, config = change.before, change.config
         old = before.revision if before else b""
         same_config = before is not None and config is before.config
-        same = same_config and not (change.raw or change.cells)
+        same = same_config and not (change.raw or change.cells or change.events)
         new = old if same else b"%b%d" % (self._process, next(self._count))
         stream = Stream(change.name, new, config, change.cursor, change.memory)
         keys = list(Keys.of(change.name))

@@ -11,9 +11,9 @@ from vsensor.core.engine import Override
 from vsensor.core.health.journal import Journal
 from vsensor.core.results import Mode
 from vsensor.errors import Conflict, NotFound, TooLarge, Unavailable, VsensorError, listed
-from vsensor.store.records import Change, Config, Cursor, ModelSpan, Stream
+from vsensor.store.records import STALE_S, Change, Config, Cursor, ModelSpan, Offset, Stream
 from vsensor.store.store import Store
-from vsensor.streams.events import event
+from vsensor.streams.events import clock_event, event
 
 ATTEMPTS = 50  # At a commit that other replicas keep overtaking.
 DEFAULT_WAIT_S = 2.0
@@ -43,11 +43,14 @@ def existing(store: Store, name: str) -> Stream:
     return stream
 
 
-def put_stream(store: Store, name: str, model: str, card: Card, wait_seconds: float | None, most: int) -> Stream:
-    """Create a stream, or move it to the model as it is now. What is already so is left alone."""
+def put_stream(store: Store, name: str, model: str, card: Card, most: int, **settings: float) -> Stream:
+    """Create a stream, or move it to the model as it is now. What is already so is left alone.
+
+    `settings` are `wait_seconds` and `stale_seconds`.
+    """
     checked_name(name)
     most_s = MAX_WAIT_CELLS / len(card.channels) / card.rate_hz
-    if wait_seconds is not None and wait_seconds > most_s:
+    if settings.get("wait_seconds", 0) > most_s:
         raise TooLarge(f"With this model's channels and rate, wait_seconds can be at most {most_s:g}.", "too_large")
 
     def plan() -> Change:
@@ -57,12 +60,13 @@ def put_stream(store: Store, name: str, model: str, card: Card, wait_seconds: fl
                 id=secrets.token_hex(4),
                 channels=card.channels,
                 rate_hz=card.rate_hz,
-                wait_seconds=min(DEFAULT_WAIT_S, most_s) if wait_seconds is None else wait_seconds,
+                wait_seconds=settings.get("wait_seconds", min(DEFAULT_WAIT_S, most_s)),
+                stale_seconds=settings.get("stale_seconds", max(STALE_S, 3 / card.rate_hz)),
                 models=[ModelSpan.of(0, model, card)],
             )
             return Change(name, None, config, Cursor(0, 0, [0] * width, Journal.new(width)), b"")
         config, final = stream.config, stream.cursor.final
-        updates: dict[str, Any] = {} if wait_seconds in (None, config.wait_seconds) else {"wait_seconds": wait_seconds}
+        updates: dict[str, Any] = {key: value for key, value in settings.items() if value != getattr(config, key)}
         old, events = config.models[-1], []
         if (old.name, old.version) != (model, card.version):
             _check_fit(config, model, card)
@@ -100,6 +104,25 @@ def set_mode(store: Store, name: str, channel: str, mode: Mode) -> Stream:
         overrides[column] = replace(old, mode=mode, trusted_from=final if ran_disabled else old.trusted_from)
         change = event(config, final, "mode", channel, old.mode, mode, f"An operator set it to {mode}.")
         return _reconfigured(stream, {"overrides": list(overrides.values())}, [change])
+
+    return _commit(store, plan)
+
+
+def set_clock(store: Store, name: str, channels: list[str] | None, offset: Offset) -> Stream:
+    """From now on, add an offset to the index and time of one gateway's frames."""
+
+    def plan() -> Change:
+        stream = existing(store, name)
+        config = stream.config
+        columns = [config.column(channel) for channel in channels or config.names]
+        names = [config.names[column] for column in columns]
+        if all(config.offsets.get(channel, Offset()) == offset for channel in names):
+            return _reconfigured(stream, {}, [])
+        reason = f"An operator set the offset of {listed(names)} to {offset.index} rows and {offset.time_ms:.15g} ms."
+        logged = clock_event(config, max(stream.cursor.ends[column] for column in columns), names, "offset", reason)
+        change = _reconfigured(stream, {"offsets": config.offsets | dict.fromkeys(names, offset)}, [logged])
+        change.cursor = replace(stream.cursor, drifts={})
+        return change
 
     return _commit(store, plan)
 

@@ -1,6 +1,7 @@
-"""Placing frames on a stream's grid, and deciding which rows they make final."""
+"""Applying frames to a stream, and deciding which rows they make final."""
 
 import time
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +9,15 @@ import numpy as np
 from vsensor.archive.history import History
 from vsensor.core.engine import Block, Engine, Track
 from vsensor.core.windows import padded
-from vsensor.errors import Conflict, TooLarge, VsensorError
-from vsensor.store.records import ABSENT, NULL, Bits, Change, Cursor, Stream
-from vsensor.streams.events import event
-from vsensor.streams.frames import MAX_FRAME_CELLS, MAX_INDEX, MAX_JUMP_DAYS, MAX_TIME_MS, Frame
+from vsensor.errors import TooLarge, Unavailable, VsensorError
+from vsensor.store.records import ABSENT, Bits, Change, Stream
+from vsensor.streams.bits import Fit, checked_bits, conflict, fit_of
+from vsensor.streams.events import clock_event, event
+from vsensor.streams.frames import MAX_FRAME_CELLS, Frame, Points
+from vsensor.streams.placing import Placement, place, remember
+from vsensor.streams.points import frames_of
 
+_STRIKES = 3  # Refusals in a row that are no longer one bad frame, and so are logged.
 _MAX_REPLY_GAP = 10_000  # A reply lists the rows of a forward gap up to this long; past it, it begins after it.
 
 
@@ -31,64 +36,51 @@ class Receipt(NamedTuple):
     stop: int
 
 
+class Held(NamedTuple):
+    """What a process keeps of a stream between frames."""
+
+    stream: Stream
+    window: Window
+    engine: Engine
+    strikes: dict[str, int]  # By a gateway's first channel.
+
+
 class Draft:
     """Frames applied, in order, to a copy of a stream. Nothing is stored until its `change` is committed."""
 
-    def __init__(self, stored: History, stream: Stream, window: Window, engine: Engine, may_wait: bool) -> None:
-        self._stored, self._stream, self.window, self.engine, self._may_wait = stored, stream, window, engine, may_wait
+    def __init__(self, stored: History, held: Held, may_wait: bool) -> None:
+        stream, self.window, self.engine, self.strikes = held
+        self._stored, self._stream, self._may_wait = stored, stream, may_wait
         self.cells = 0  # What the frames and their replies come to.
-        self._history, self._lookahead = engine.card.history, engine.card.lookahead
+        self._history, self._lookahead = self.engine.card.history, self.engine.card.lookahead
         self._wait = round(stream.config.wait_seconds * stream.config.rate_hz)
-        cursor = stream.cursor
-        self._cursor = Cursor(cursor.first, cursor.final, cursor.ends.copy(), cursor.journal)
-        self._end = max(cursor.ends)
-        self._run_from = cursor.final
+        self._cursor = cursor = stream.cursor.copy()
+        self._end, self._run_from, self._reply_from = max(cursor.ends), cursor.final, cursor.final
         self._blocks: list[Block] = []
-        self.change = Change(stream.name, stream, stream.config, self._cursor, stream.memory)
+        self.change = Change(stream.name, stream, stream.config, cursor, stream.memory)
 
-    def add(self, frame: Frame) -> Receipt:
-        """Apply a frame, or raise and leave the draft as it was."""
-        config, cursor = self.change.config, self._cursor
-        width = len(config.channels)
-        columns = slice(None) if frame.channels == config.names else [config.column(name) for name in frame.channels]
-        bits = _checked_bits(frame, width)
-        index = self._place(frame)
-        stop = index + len(bits)
-
-        begun = config.start_ms is not None
-        overlaps = begun and index < self._end
-        rows = bits
-        self.cells += len(bits) * width
-        if overlaps or isinstance(columns, list):
-            rows = self._held(index, stop, frame.channels) if overlaps else np.full((len(bits), width), ABSENT)
-            if overlaps and _is_resend(frame, index, rows[:, columns], bits):
-                start, stop = (min(max(row - self._lookahead, cursor.first), cursor.final) for row in (index, stop))
-                return Receipt(min(cursor.ends[config.columns[name]] for name in frame.channels), start, stop)
-            rows[:, columns] = bits
-
-        reply_from = cursor.final
-        if not begun:
-            self._begin(frame, index)
-            reply_from = index
-        elif index - self._end > self._wait + self._history + self._lookahead:
-            if index - self._end > max(_MAX_REPLY_GAP, self._wait):
-                reply_from = index - self._lookahead
-            self._jump(index)
-        self._write(index, rows)
-
-        ends = cursor.ends
-        if isinstance(columns, slice) and stop == self._end:
-            cursor.ends, stored, settled = [stop] * width, stop, stop
-        else:
-            sent = columns if isinstance(columns, list) else range(width)
-            for column in sent:
-                ends[column] = max(ends[column], stop)
-            stored = min(ends[column] for column in sent)
-            # A channel is waited for until it is `wait` rows behind, and from then on not at all.
-            settled = min((end for end in ends if self._end - end < self._wait), default=self._end)
-        cursor.first, cursor.final = min(cursor.first, index), max(cursor.final, settled - self._lookahead)
-        self.cells += max(cursor.final - reply_from - len(bits), 0) * width
-        return Receipt(stored, min(reply_from, cursor.final), cursor.final)
+    def add(self, message: Frame | Points) -> Receipt | VsensorError:
+        """A refused frame leaves the rows as they were. Of points, whatever can be stored is."""
+        cursor, before = self._cursor, self.cells
+        self._reply_from = cursor.final
+        if isinstance(message, Frame):
+            outcome = self._tried(message)
+            if not isinstance(outcome, int):
+                return outcome
+            self._settle()
+            self.cells += max(cursor.final - self._reply_from - len(message.values), 0) * len(cursor.ends)
+            return Receipt(outcome, min(self._reply_from, cursor.final), cursor.final)
+        try:
+            frames = frames_of(message, self.change.config)
+        except VsensorError as error:
+            return self._struck("", error)
+        self.strikes.pop("", None)
+        outcomes = [self._tried(frame) for frame in frames if self.cells - before < 2 * MAX_FRAME_CELLS]
+        self._settle()  # Only now, or one channel's points would make rows final before the next one's are in.
+        if len(outcomes) < len(frames):
+            return TooLarge("The points and their gaps span too many rows. Split the write.", "too_large")
+        refusal = next((outcome for outcome in outcomes if isinstance(outcome, VsensorError)), None)
+        return refusal or Receipt(self._end, cursor.final, cursor.final)
 
     def track(self) -> Track:
         """What the engine must run, once every frame is added."""
@@ -106,36 +98,98 @@ class Draft:
             self._cursor.journal, entries = self._cursor.journal.after(part, self.engine.card)
             self.change.events += [event(self.change.config, *entry) for entry in entries]
 
-    def _place(self, frame: Frame) -> int:
-        config, index = self.change.config, frame.index
-        if frame.time_ms is not None and not 0 <= frame.time_ms <= MAX_TIME_MS:
-            raise VsensorError(f"The frame's time, {frame.time_ms:g}, is not in epoch milliseconds.", "bad_frame")
-        if index is None and frame.time_ms is not None and config.start_ms is not None:
-            index = round((frame.time_ms - config.start_ms) * config.rate_hz / 1000)
-        if index is None or index == self._end:
-            return self._end
-        days, first = MAX_JUMP_DAYS * 86_400 * config.rate_hz, self._cursor.first
-        if not 0 <= index <= MAX_INDEX:
-            cause = f"and a stream's rows run from 0, at its start, to {MAX_INDEX}"
-        elif config.start_ms is None:
-            cause = "so row 0 would be thousands of years ago" * (index * 1000 / config.rate_hz > 100 * MAX_TIME_MS)
-        elif index - self._end > days:
-            cause = f"more than {MAX_JUMP_DAYS} days past the stream's end at row {self._end}"
-        elif first - index > days:
-            cause = f"more than {MAX_JUMP_DAYS} days before the stream's first row, {first}"
-        else:
-            late = abs(config.start_ms + index * 1000 / config.rate_hz) > MAX_TIME_MS
-            cause = "whose time is outside the years 1653 to 2286" * late
-        if cause:
-            raise VsensorError(f"The frame falls on row {index}, {cause}. Check its index or time.", "bad_frame")
-        return index
+    def _tried(self, frame: Frame) -> int | Receipt | VsensorError:
+        try:
+            outcome = self._put(frame)
+        except Unavailable:
+            raise
+        except VsensorError as error:
+            return self._struck(frame.channels[0], error) if error.code in ("conflict", "future") else error
+        if self.strikes:
+            self.strikes.pop(frame.channels[0], None)
+        return outcome
 
-    def _begin(self, frame: Frame, index: int) -> None:
+    def _struck(self, gateway: str, error: VsensorError) -> VsensorError:
+        """A logger may read no replies, so the log tells the operator."""
+        if gateway == "" or gateway in self.change.config.columns:
+            self.strikes[gateway] = self.strikes.get(gateway, 0) + 1
+            if self.strikes[gateway] == _STRIKES:
+                reason = f"{_STRIKES} frames in a row were refused. {error}"
+                self.change.events.append(clock_event(self.change.config, self._cursor.final, (), "refused", reason))
+        return error
+
+    def _put(self, frame: Frame) -> int | Receipt:
+        """Returns the gateway's `stored`, or for a resend its whole receipt."""
+        config, cursor = self.change.config, self._cursor
+        width = len(config.channels)
+        columns = slice(None) if frame.channels == config.names else [config.column(name) for name in frame.channels]
+        sent = columns if isinstance(columns, list) else range(width)
+        bits = checked_bits(frame, width)
+        found = place(frame, config, cursor, partial(self._compare, frame, bits))
+        index, rows = found.index, bits[found.skipped :] if found.skipped else bits
+        stop, bits, shift = index + len(rows), rows, 0 if frame.index is None else found.offset.index
+
+        begun = config.start_ms is not None
+        overlaps = begun and index < self._end
+        self.cells += len(bits) * width
+        if overlaps or isinstance(columns, list):
+            rows = self._held(index, stop, frame.channels) if overlaps else np.full((len(bits), width), ABSENT)
+            held = rows[:, columns]
+            if overlaps and (fit := fit_of(held, bits)) == "conflict":
+                raise conflict(frame, index, held, bits, max(cursor.ends[c] for c in sent) - index, config.rate_hz)
+            if overlaps and fit == "same" and not found.news:
+                start, stop = (min(max(row - self._lookahead, cursor.first), cursor.final) for row in (index, stop))
+                return Receipt(min(cursor.ends[column] for column in sent) - shift, start, stop)
+            rows[:, columns] = bits if frame.absent is None else np.where(bits == ABSENT, held, bits)
+
+        if not begun:
+            self._begin(found)
+        elif index - self._end > self._wait + self._history + self._lookahead:
+            if index - self._end > max(_MAX_REPLY_GAP, self._wait):
+                self._reply_from = index - self._lookahead
+            self._jump(index)
+        if len(rows):
+            self._write(index, rows)
+        if frame.absent is not None:
+            for column, tail in zip(sent, (bits == ABSENT)[::-1].argmin(axis=0) if len(bits) else (), strict=False):
+                cursor.ends[column] = max(cursor.ends[column], stop - int(tail))
+        elif isinstance(columns, slice) and stop == self._end:
+            cursor.ends = [stop] * width
+        else:
+            for column in sent:
+                cursor.ends[column] = max(cursor.ends[column], stop)
+        cursor.first = min(cursor.first, index)
+        if found.time_ms is not None:
+            self._note_clock(frame, found)
+        return (min(cursor.ends) if isinstance(columns, slice) else min(cursor.ends[c] for c in columns)) - shift
+
+    def _settle(self) -> None:
+        """A channel is waited for until it is `wait` rows behind, and from then on not at all."""
+        cursor = self._cursor
+        if self._end - (settled := min(cursor.ends)) >= self._wait:
+            settled = min((end for end in cursor.ends if self._end - end < self._wait), default=self._end)
+        if settled - self._lookahead > cursor.final:
+            cursor.final, cursor.heard_ms = settled - self._lookahead, int(time.time() * 1000)
+
+    def _note_clock(self, frame: Frame, found: Placement) -> None:
         config = self.change.config
+        remember(frame, found, config, self._cursor)
+        if found.news:
+            self.change.events.append(clock_event(config, found.index, frame.channels, *found.news))
+            if found.news[0] == "restarted":
+                offsets = config.offsets | dict.fromkeys(frame.channels, found.offset)
+                self.change.config = config.model_copy(update={"offsets": offsets})
+
+    def _compare(self, frame: Frame, bits: Bits, index: int, skipped: int) -> Fit:
+        columns = [self.change.config.column(name) for name in frame.channels]
+        return fit_of(self._held(index, index + len(bits) - skipped, frame.channels)[:, columns], bits[skipped:])
+
+    def _begin(self, found: Placement) -> None:
+        config, index = self.change.config, found.index
         lead_ms = index * 1000 / config.rate_hz
-        start_ms = round(time.time() * 1000 - lead_ms) if frame.time_ms is None else frame.time_ms - lead_ms
+        start_ms = round(time.time() * 1000 - lead_ms) if found.time_ms is None else found.time_ms - lead_ms
         self.change.config = config.model_copy(update={"start_ms": start_ms, "origin": index})
-        self._cursor.first = self._cursor.final = self._run_from = self._end = index
+        self._cursor.first = self._cursor.final = self._run_from = self._reply_from = self._end = index
         self._cursor.ends = [index] * len(config.channels)
         self.window = Window(index, self.window.bits)
 
@@ -166,6 +220,7 @@ class Draft:
         if index == self._end:
             self.window = Window(start, np.concatenate([bits, rows]))
         else:
+            self.cells += max(index - self._end, 0) * rows.shape[1]
             room = np.full((max(index + len(rows) - self._end, 0), rows.shape[1]), ABSENT)
             self.window = Window(start, np.concatenate([bits, room]))
             _paste(self.window, Window(index, rows))
@@ -186,37 +241,3 @@ def _paste(target: Window, source: Window) -> None:
     start = max(target.start, source.start)
     into, rows = target.bits[start - target.start :], source.bits[start - source.start :]
     into[: len(rows)] = rows[: len(into)]
-
-
-def _checked_bits(frame: Frame, width: int) -> Bits:
-    values = frame.values
-    if len(values) * width > MAX_FRAME_CELLS:
-        raise TooLarge(
-            f"The frame has {len(values)} rows, and one for this stream may have {MAX_FRAME_CELLS // width}. Split it.",
-            "too_large",
-        )
-    if 1 in np.isinf(values).tobytes():  # Far quicker than any() on a small frame.
-        row, column = np.argwhere(np.isinf(values))[0]
-        raise VsensorError(
-            f"Sample {row} of {frame.channels[column]!r} is infinite or too large for float32. Send a null for a gap.",
-            "bad_frame",
-        )
-    bits = values.view(np.uint32).copy()
-    np.putmask(bits, np.isnan(values), NULL)
-    return bits
-
-
-def _is_resend(frame: Frame, index: int, held: Bits, bits: Bits) -> bool:
-    """Whether every cell is already stored. A cell that is stored with another value is refused."""
-    # The two zeros are one number, and JSON may drop the sign of one.
-    same = (held == bits) | (held.view(np.float32) == bits.view(np.float32))
-    for row, column in np.argwhere(~same & (held != ABSENT))[:1]:
-        old, new = (
-            str(cell).replace("nan", "null") for cell in (held.view(np.float32)[row, column], frame.values[row, column])
-        )
-        raise Conflict(
-            f"Row {index + row} of {frame.channels[column]!r} is stored as {old}, and the frame has {new}. "
-            "Stored samples are never overwritten: check the frame's index or time.",
-            "conflict",
-        )
-    return bool(same.all())

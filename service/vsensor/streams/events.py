@@ -1,6 +1,7 @@
 """The entries of a stream's log."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from vsensor.store.records import Config
@@ -12,3 +13,7 @@ def event(
     """A change that applies from row `index`. Before the first frame, rows have no time, so the clock's is used."""
     moment = round(time.time() * 1000) if config.start_ms is None else config.times_ms([index])[0]
     return {"time": moment, "index": index, "type": kind, "channel": channel, "from": old, "to": new, "reason": reason}
+
+
+def clock_event(config: Config, index: int, channels: Sequence[str], new: str, reason: str) -> dict[str, Any]:
+    return event(config, index, "clock", channels[0] if len(channels) == 1 else None, "steady", new, reason)

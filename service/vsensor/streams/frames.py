@@ -1,17 +1,19 @@
 """A frame and its reply, whatever form they travel in."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vsensor.core.results import MEASURED, VIRTUAL, Floats, Results
+from vsensor.core.results import MEASURED, VIRTUAL, Flags, Floats, Integers, Results
 
 MAX_FRAME_BYTES = 8 * 2**20
 MAX_FRAME_CELLS = 2_000_000  # Rows times the stream's channels, whether or not the frame has them all.
 MAX_INDEX = 2**48
 MAX_TIME_MS = 1e13  # The year 2286. A larger number is most likely microseconds or nanoseconds.
 MAX_JUMP_DAYS = 366
+MAX_AHEAD_S = 60  # By which a gateway's clock may lead the server's.
 
 
 @dataclass(slots=True)
@@ -22,6 +24,21 @@ class Frame:
     values: Floats
     index: int | None = None
     time_ms: float | None = None
+    span_ms: float | None = None  # From the first row's stamp to the last's, where each row has one.
+    absent: Flags | None = None  # The cells for which nothing was sent.
+
+
+class Field(NamedTuple):
+    series: str
+    labels: tuple[str, ...]  # The tags' values, then the measurement.
+    key: str
+
+
+class Points(NamedTuple):
+    """Line protocol: each field's stamps in epoch nanoseconds, and its values."""
+
+    fields: dict[Field, tuple[Integers, Floats]]
+    tick_ns: int
 
 
 @dataclass(slots=True)

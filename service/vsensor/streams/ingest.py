@@ -1,7 +1,7 @@
 """Frames of many streams through one engine pass and one round trip to Redis."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from vsensor.archive.history import History
 from vsensor.archive.keeper import Keeper
@@ -11,8 +11,8 @@ from vsensor.errors import Conflict, MustWait, NotFound, Unavailable, VsensorErr
 from vsensor.runtime.models import Models
 from vsensor.store.records import Stream
 from vsensor.streams.control import ATTEMPTS, contended, existing
-from vsensor.streams.draft import Draft, Receipt, Window
-from vsensor.streams.frames import Frame, Reply
+from vsensor.streams.draft import Draft, Held, Receipt, Window
+from vsensor.streams.frames import Frame, Points, Reply
 
 Outcome = Reply | VsensorError
 _Entry = tuple[Draft, list[Receipt | VsensorError]]
@@ -27,12 +27,12 @@ class Ingest:
     def __init__(self, history: History, models: Models, keeper: Keeper, wait: bool = True) -> None:
         """Without `wait`, frames that need a filter solved, a model loaded or the archive's files are left."""
         self._history, self._models, self._keeper, self._wait = history, models, keeper, wait
-        self._cache: dict[str, tuple[Stream, Window, Engine]] = {}
+        self._cache: dict[str, Held] = {}
 
     def forget(self, name: str) -> None:
         self._cache.pop(name, None)
 
-    def __call__(self, frames: dict[str, list[Frame]]) -> dict[str, list[Outcome]]:
+    def __call__(self, frames: Mapping[str, Sequence[Frame | Points]]) -> dict[str, list[Outcome]]:
         """Each stream's frames, in order, to their outcomes. A frame is stored before its reply exists.
 
         A stream's later frames may be left untouched for another call, and then have no outcome.
@@ -48,7 +48,7 @@ class Ingest:
             failure = error
         return {name: outcomes.get(name, [failure] * len(waiting)) for name, waiting in frames.items()}
 
-    def _attempt(self, frames: dict[str, list[Frame]], outcomes: dict[str, list[Outcome]]) -> None:
+    def _attempt(self, frames: Mapping[str, Sequence[Frame | Points]], outcomes: dict[str, list[Outcome]]) -> None:
         by_engine: dict[Engine, list[_Entry]] = defaultdict(list)
         cells = 0
         for name, waiting in frames.items():
@@ -56,8 +56,9 @@ class Ingest:
                 if cells > _BATCH_CELLS:
                     raise MustWait
                 self._keeper.admit(name, self._wait)
-                draft = Draft(self._history, *(self._cache.pop(name, None) or self._load(name)), self._wait)
-                receipts = [_added(draft, frame) for frame in waiting if draft.cells < _STREAM_CELLS]
+                held = self._cache.pop(name, None)
+                draft = Draft(self._history, held or self._load(name), self._wait)
+                receipts = [draft.add(frame) for frame in waiting if draft.cells < _STREAM_CELLS]
             except MustWait:
                 outcomes[name] = []
             except VsensorError as error:
@@ -87,14 +88,14 @@ class Ingest:
                 outcomes[name] = [commit] * len(frames[name])
             elif commit is not None:
                 stream, chunks = commit
-                self._cache[name] = stream, draft.window, draft.engine
+                self._cache[name] = Held(stream, draft.window, draft.engine, draft.strikes)
                 if chunks:
                     self._keeper.grew(stream, chunks)
                 outcomes[name] = [self._reply(stream, receipt, parts) for receipt in receipts]
         while len(self._cache) > _MAX_CACHED:
             del self._cache[next(iter(self._cache))]
 
-    def _load(self, name: str) -> tuple[Stream, Window, Engine]:
+    def _load(self, name: str) -> Held:
         stream = existing(self._history.store, name)
         model = stream.config.models[-1]
         try:
@@ -106,7 +107,9 @@ class Ingest:
                 "model_unavailable",
             ) from error
         start = max(stream.cursor.final - engine.card.history, stream.config.origin)
-        return stream, Window(start, self._history.raw(stream, start, max(stream.cursor.ends), self._wait)), engine
+        return Held(
+            stream, Window(start, self._history.raw(stream, start, max(stream.cursor.ends), self._wait)), engine, {}
+        )
 
     def _reply(self, stream: Stream, receipt: Receipt | VsensorError, parts: Sequence[Results]) -> Outcome:
         if isinstance(receipt, VsensorError):
@@ -120,12 +123,3 @@ class Ingest:
             return Reply(stored, stream.config.names, self._history.results(stream, start, stop))
         except VsensorError as error:
             return error
-
-
-def _added(draft: Draft, frame: Frame) -> Receipt | VsensorError:
-    try:
-        return draft.add(frame)
-    except Unavailable:
-        raise
-    except VsensorError as error:
-        return error

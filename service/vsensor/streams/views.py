@@ -1,10 +1,11 @@
 """What dashboards and watchers read: a stream's state and its newest final rows."""
 
+import time
 from typing import Any
 
 from vsensor.archive.history import History
 from vsensor.core.results import HEALTHS, SOURCES, Results
-from vsensor.store.records import Stream
+from vsensor.store.records import Offset, Stream
 
 Row = dict[str, Any]
 _LIVE_CELLS = 8192  # Keeps a watcher's message under the 1 MB at which common clients give up.
@@ -19,12 +20,15 @@ def describe(stream: Stream) -> Row:
         "rate_hz": config.rate_hz,
         "band_hz": config.models[-1].band_hz,
         "wait_seconds": config.wait_seconds,
+        "stale_seconds": config.stale_seconds,
+        **_freshness(stream),
         "start": None if config.start_ms is None else config.times_ms([0])[0],
         "stored": max(cursor.ends),
         "final": cursor.final,
         "alerts": cursor.journal.alerts,
         "channels": [
             {"name": channel.name, "unit": channel.unit, "stored": end, "mode": config.mode(column)}
+            | {"index_offset": (own := config.offsets.get(channel.name, Offset())).index, "time_offset_ms": own.time_ms}
             for column, (channel, end) in enumerate(zip(config.channels, cursor.ends, strict=True))
         ],
     }
@@ -42,7 +46,17 @@ def latest(history: History, stream: Stream) -> list[Row]:
         sigma=last.value_sigma[0],
         source=SOURCES[last.cells["source"][0]],
         health=HEALTHS[last.cells["health"][0]],
+        **{key: [value] * len(config.names) for key, value in _freshness(stream).items()},
     )
+
+
+def _freshness(stream: Stream) -> Row:
+    """By when rows came, and not by their time: a gateway's clock may be wrong, and a replay is not stale."""
+    heard_ms = stream.cursor.heard_ms
+    return {
+        "received": heard_ms,
+        "stale": heard_ms is None or time.time() - heard_ms / 1000 > stream.config.stale_seconds,
+    }
 
 
 def next_block(history: History, stream: Stream, start: int) -> tuple[Row | None, int]:

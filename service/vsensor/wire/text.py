@@ -70,9 +70,9 @@ def encode_reply(reply: Reply) -> bytes:
     return dumps({"stored": reply.stored, "index": reply.results.index, "channels": channels})
 
 
-def encode_error(error: VsensorError) -> bytes:
+def encode_error(error: VsensorError, beside: dict[str, str] | None = None) -> bytes:
     retryable = {"retryable": True} if isinstance(error, Unavailable) else {}
-    return dumps({"error": {"code": error.code, "message": str(error), **retryable}})
+    return dumps({"error": {"code": error.code, "message": str(error), **retryable}} | (beside or {}))
 
 
 def dumps(content: Any) -> bytes:

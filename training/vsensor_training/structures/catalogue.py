@@ -7,19 +7,23 @@ import numpy as np
 
 from vsensor.core.results import Floats
 from vsensor.errors import VsensorError
-from vsensor.recordings import Recording
-from vsensor.recordings.at2 import read_at2
+from vsensor.recordings import Recording, read
 from vsensor_training.structures import beam, frame, plate, six_dof
 from vsensor_training.structures.motions import synthetic_motion
 
 _FRAME_SCALE = 0.2  # The paper's first load case, in which nothing yields.
 
 
+def ground_motion(path: Path) -> tuple[Floats, float]:
+    recording = read(path)
+    return recording.data[:, 0], 1 / (recording.rate_hz or 1)
+
+
 def ground_motions(rng: np.random.Generator, folder: Path | None) -> dict[str, tuple[Floats, float]]:
     """Accelerations in g and their steps in seconds, by name: a folder's PEER records, or else synthetic ones."""
     if folder is None:
         return {f"synthetic{number:02}": synthetic_motion(rng) for number in range(1, 16)}
-    grounds = {path.stem: read_at2(path) for path in sorted(folder.iterdir()) if path.suffix.lower() == ".at2"}
+    grounds = {path.stem: ground_motion(path) for path in sorted(folder.iterdir()) if path.suffix.lower() == ".at2"}
     if not grounds:
         raise VsensorError(f"{folder} holds no .AT2 file. Give a folder of PEER ground motions.")
     return grounds

@@ -1,0 +1,135 @@
+"""A file as it was understood, whatever its format, and its rows in pieces."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vsensor.core.card import Channel, Span
+from vsensor.core.results import Flags, Floats, Integers
+from vsensor.errors import VsensorError, listed
+
+PIECE_CELLS = 2**19
+MAX_SKIPPED_ROWS = 10_000_000
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What settles an ambiguous file. Each is the option of the same name, but for `wanted`."""
+
+    rate: float | None = None
+    time_column: str | None = None  # "none" ignores the stamps.
+    group: str | None = None
+    header_line: int | None = None
+    decimal: Literal["point", "comma"] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    encoding: str | None = None
+    leave_out: Collection[str] = ()
+    wanted: Collection[str] = ()  # A model's channels, which choose among a file's groups.
+
+
+class Piece(NamedTuple):
+    """Consecutive rows of a file. Its stamps may skip `rows` of the grid."""
+
+    rows: Integers
+    values: Floats  # (row, channel), with the file's own precision, and NaN for a gap.
+    times: NDArray[Any] | None = None  # The stamps as datetime64 or as numbers.
+    texts: NDArray[Any] | None = None  # The stamps as they were written.
+    sound: Flags | None = None  # In a file of results, the samples that were `ok`.
+
+    def part(self, rows: slice) -> "Piece":
+        return Piece._make(None if array is None else array[rows] for array in self)
+
+    @classmethod
+    def joined(cls, pieces: Sequence["Piece"]) -> "Piece":
+        return cls._make(None if arrays[0] is None else np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a file does not state is None or "". `read` starts again from the first row each time that it is called."""
+
+    path: Path
+    channels: list[Channel]
+    rate_hz: float | None
+    read: Callable[[], Iterator[Piece]]
+    rows: int  # Of a text file, an estimate.
+    start_ns: int | None = None  # Since 1970. A time with no zone counts as UTC.
+    zoned: bool = True
+    rate_doubt: float = 0  # How far rounding in the file leaves the rate open, as a share of it.
+    left_out: dict[str, str] = field(default_factory=dict)  # Columns, and why.
+    notes: list[str] = field(default_factory=list)  # What was assumed or mended.
+    first_rows: dict[str, int] = field(default_factory=dict)  # Of the channels that begin late.
+    span: Span | None = None
+    files: Sequence[Path] = ()  # Those that were joined, if any.
+
+    def __post_init__(self) -> None:
+        if not (self.channels and self.rows):
+            causes = "".join(f" {listed([name])} {why}." for name, why in list(self.left_out.items())[:3])
+            raise ValueError(f"there are no samples.{causes}")
+        if odd := [name for name in self.names if not name or not name.isprintable()]:
+            raise ValueError(f"a channel's name must be printable and not empty, unlike {listed(odd)}.")
+        if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
+            raise ValueError(f"more than one channel is named {listed(repeated)}. Give each its own name.")
+        if self.rate_hz is not None and not 0 < self.rate_hz < math.inf:
+            raise ValueError(f"the sample rate must be a positive number, not {self.rate_hz:g}.")
+
+    @property
+    def names(self) -> list[str]:
+        return [channel.name for channel in self.channels]
+
+    def pieces(self) -> Iterator[Piece]:
+        with blaming(self.path):
+            for piece in self.read():
+                for row, column in np.argwhere(np.abs(piece.values) > np.finfo(np.float32).max)[:1]:
+                    raise ValueError(
+                        f"sample {piece.rows[row]} of {self.names[column]!r} is {piece.values[row, column]:g}, which "
+                        "float32 cannot hold. Write NaN for a gap."
+                    )
+                yield piece
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Readers raise ValueError, and this says of which file."""
+    try:
+        yield
+    except ValueError as error:
+        raise VsensorError(f"{path}: {error}") from error
+
+
+@contextmanager
+def parsing(what: str) -> Iterator[None]:
+    """Around a library's parser, which may fail in any way on a damaged file."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError) and error.filename:
+            raise
+        raise ValueError(f"this is not a whole {what} ({str(error)[:200].strip('. ')}). Copy it again.") from error
+
+
+def piece_rows(width: int) -> int:
+    return max(PIECE_CELLS // max(width, 1), 4096)
+
+
+def in_pieces(
+    values: Floats, rows: Integers | None = None, sound: Flags | None = None
+) -> Callable[[], Iterator[Piece]]:
+    """For a file that is read whole."""
+    whole, step = (
+        Piece(np.arange(len(values)) if rows is None else rows, values, sound=sound),
+        piece_rows(values.shape[1]),
+    )
+    return lambda: (whole.part(slice(at, at + step)) for at in range(0, len(values), step))
+
+
+def exact(values: NDArray[Any]) -> Floats:
+    """As floats that keep every digit."""
+    return values if values.dtype == np.float32 else values.astype(float)
