@@ -20,6 +20,7 @@ endure: .venv/has-all
 	$(BIN)/python benchmarks/soak.py
 
 bench: .venv/has-all
+	$(BIN)/python benchmarks/backfill.py
 	$(BIN)/python benchmarks/serving.py
 
 # The hyperparameters are the papers'; the steps are fewer.

@@ -43,7 +43,7 @@ def test_pieces_equal_the_whole_and_keep_stamps_digits_and_names(models, tmp_pat
             found = {"time": arrays["time"], "a": arrays["data"][:, 0], "b.estimate": arrays["estimate"][:, 1]}
             found |= {"b.health": arrays["health_names"][arrays["health"][:, 1]], "=A1": arrays["data"][:, 4]}
     else:
-        found = pd.read_csv(out, float_precision="round_trip") if wanted == "csv" else pd.read_parquet(out)
+        found = pd.read_csv(out, converters={"a": float}) if wanted == "csv" else pd.read_parquet(out)
     assert (pd.to_datetime(found["time"], utc=True, format="ISO8601") == TIMES[KEPT]).all()
     assert_array_equal(found["a"], DATA[KEPT, 0])
     assert set(found["'=A1" if wanted == "csv" else "=A1"]) == {1 / 3}

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from vsensor.errors import VsensorError
-from vsensor.recordings import read
+from vsensor.recordings import Reading, open_source, read
 
 CLEAN = "time,a,b\n0.00,1.5,-2\n0.01,,3e2\n0.02,0.25,4\n"
 VALUES = [[1.5, -2], [np.nan, 300], [0.25, 4]]
@@ -122,3 +122,63 @@ def test_a_cut_npz_gets_its_cause(tmp_path):
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(VsensorError, match="not a whole"):
         read(path)
+
+
+WAVES = np.random.default_rng(0).normal(size=(200, 3)).round(4)
+
+
+def rows(first=None, separator=","):
+    cells = ([first(n)] if first else [] for n in range(len(WAVES)))
+    return "".join(separator.join([*own, *map(str, row)]) + "\n" for own, row in zip(cells, WAVES, strict=True))
+
+
+def seconds(row):
+    return f"{row / 100:.2f}"
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "rate"),
+    [
+        ("time,1,2,3\n" + rows(seconds), ["1", "2", "3"], 100),
+        ("time,T,V,g\n,-,-,-\n" + rows(seconds), ["T", "V", "g"], 100),
+        ("a,b,c\nfoo,bar,baz\n" + rows(), ["a", "b", "c"], None),
+        ("Time history, north, deck\n\na,b,c\n" + rows(), ["a", "b", "c"], None),
+        ("Date,2024-05-31\nTime,14:00:00\nRate,100\n\ntime,a,b,c\n" + rows(seconds), ["a", "b", "c"], 100),
+        ("# logger 3\n# time a b c\n" + rows(seconds, " "), ["a", "b", "c"], 100),
+        ("time,a,b,c\n" + rows(lambda n: f"14:00:{n // 100:02}:{n % 100 * 10:03}"), ["a", "b", "c"], 100),
+        ("time,a,b,c\n" + rows(lambda n: f"2024-05-31 14:00:{(n + 7) // 20:02}"), ["a", "b", "c"], 20),
+        ("time,a,b,c\n" + rows(lambda n: f"{n / 100 + 0.004 * np.sin(n * n):.4f}"), ["a", "b", "c"], 100),
+        ("ts,a,b,c\n" + rows(lambda n: str(1717164000 * 10**9 + n * 10**7)), ["a", "b", "c"], 100),
+        (rows(seconds), ["column_1", "column_2", "column_3"], 100),
+    ],
+    ids=range(11),
+)
+def test_the_header_and_the_time_are_told_from_what_looks_like_them(tmp_path, text, names, rate):
+    recording = read_text(tmp_path, text)
+    assert (recording.names, recording.rate_hz) == (names, rate)
+    assert_array_equal(recording.data, WAVES)
+
+
+def test_a_lone_column_with_decimal_commas_is_one_column_and_a_counter_shows_gaps(tmp_path):
+    assert read_text(tmp_path, "acc\n1,5\n-0,25\n3\n").data.tolist() == [[1.5], [-0.25], [3]]
+    assert_array_equal(read_text(tmp_path, "Sample,a\n7,1\n8,5\n9,2\n11,4\n").data[:, 0], [1, 5, 2, np.nan, 4])
+
+
+@pytest.mark.parametrize(
+    ("text", "option", "check"),
+    [
+        ('a,b\n1,"1,234"\n', {"decimal": "point"}, lambda found: next(found.pieces()).values[0, 1] == 1234),
+        ('a,b\n1,"1,234"\n', {"decimal": "comma"}, lambda found: next(found.pieces()).values[0, 1] == 1.234),
+        ("date,a\n01/02/2024 00:00,1\n", {"date_order": "mdy"}, lambda found: found.start_ns == 1704153600e9),
+        ("date,a\n01/02/2024 00:00,1\n", {}, lambda found: found.start_ns is None and "--date-order" in found.notes[0]),
+        ("1,2\n5,3\n4,9\n", {"header_line": 1}, lambda found: found.names == ["1", "2"]),
+        ("x,a\n0,3\n0.5,1\n", {"time_column": "X"}, lambda found: (found.names, found.rate_hz) == (["a"], 2)),
+        ("time,a\n5,3\n4,1\n", {"time_column": "none", "rate": 7}, lambda found: found.rate_hz == 7),
+        ("a,b\n5,3\n4,1\n", {"leave_out": ["B"]}, lambda found: found.names == ["a"]),
+        ("\u0142,b\n5,3\n4,1\n".encode("cp1250"), {"encoding": "cp1250"}, lambda found: found.names[0] == "\u0142"),
+    ],
+    ids=range(9),
+)
+def test_an_option_settles_what_is_ambiguous(tmp_path, text, option, check):
+    (path := tmp_path / "r.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    assert check(open_source([path], Reading(**option)))

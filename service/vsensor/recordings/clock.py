@@ -38,7 +38,7 @@ def grid(elapsed: Floats, place: Place, given_hz: float | None = None) -> Grid:
     # Stamps that are only rounded stay near a straight line. So do those with a gap or two in their middle.
     if _is_regular(skips) and stray < 2 * step and not (given_hz and math.isclose(given_hz * usual, 1, rel_tol=1e-3)):
         note = f"The stamps skip regularly, as a slower clock's do. If those are gaps, give --rate {1 / usual:g}."
-    elif stray > step / 2 or skips.any():
+    elif stray > step / 2 or (skips.any() and np.ptp(steps[~skips]) < step / 2):
         counts = steps / steps[np.abs(steps - usual) < usual / 2].mean()
         for at in np.flatnonzero((counts < 0.5) | (counts.cumsum() - rows[1:] > MAX_SKIPPED_ROWS))[:1]:
             raise ValueError(

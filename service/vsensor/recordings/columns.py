@@ -48,6 +48,7 @@ class Roles:
     """`clocks` lists what could be the time: one column, or one of dates with one of times of day."""
 
     clocks: list[tuple[int, ...]] = field(default_factory=list)
+    counter: int | None = None  # With no clock, what it skips is a gap.
     channels: list[int] = field(default_factory=list)
     left_out: dict[int, str] = field(default_factory=dict)
 
@@ -65,24 +66,29 @@ def roles(
         rising = len(steps) > 0 and (steps > 0).mean() > 0.98  # A few steps back are a fault, to be named later.
         even = rising and np.mean(np.abs(steps / np.median(steps) - 1) < 0.5) > 0.6
         bare_name = re.sub(r"[ _.]*(number|no|nr|#)?\.?$", "", plain(name))
-        timed = canonical(units[at] or split_unit(name)[1]).lower() in SECONDS
+        if plain(name) in ("t", "ts"):  # It may be a temperature.
+            is_time = not found.clocks and (steps > 0).sum() >= 0.8 * len(steps)
+        else:
+            timed = canonical(units[at] or split_unit(name)[1]).lower() in SECONDS
+            is_time = is_time_name(name) or (even and (timed or is_timelike(name)))
         if kind == "text" and is_time_name(name):
             unread.append(at)
         if kind == "text" or (kind == "empty" and (not name or is_time_name(name))):
             found.left_out[at] = "holds text" if kind == "text" else "is empty"
-        elif (
-            kind == "stamps"
-            or at in named
-            or (even and (timed or is_timelike(name) or plain(name) == "ts"))
-            or (is_time_name(name) and (plain(name) != "t" or (steps > 0).sum() >= 0.8 * len(steps)))
-        ):
+        elif kind == "stamps" or at in named or is_time:
             found.clocks.append((at,))
         elif rising and not (column % 1).any() and _COUNTER.fullmatch(bare_name) and (name or (steps == 1).any()):
             found.left_out[at] = "counts the rows"
+            found.counter = at if np.median(steps) == 1 else found.counter
         elif even and not name and not found.channels and not found.clocks:
             found.clocks.append((at,))
         else:
             found.channels.append(at)
+    if unread and not found.clocks and not time_column:
+        raise ValueError(
+            f"the column {names[unread[0]]!r} has {str(head[unread[0]][0])[:40]!r}, which is no time. "
+            "Write dates like 2024-05-31 14:00:00.010, or give --time-column none and --rate HZ."
+        )
     texts = [at for (at,) in found.clocks if not isinstance(head[at], np.ndarray)]
     dates, times = ([at for at in texts if (":" in head[at][0]) == wanted] for wanted in (False, True))
     if dates and times and looks_like_stamp(f"{head[dates[0]][0]} {head[times[0]][0]}"):

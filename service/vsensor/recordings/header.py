@@ -57,8 +57,8 @@ def find_header(head: list[Row], stated_line: int | None) -> Header:
         return Header([""] * width, [""] * width, rows[start][0])
 
     rising = [at for at in numeric if _rises(columns[at])]
-    pairs = zip([(0, list[str]()), *candidates], candidates, strict=False)
-    line, names = max(pairs, key=lambda pair: _merit(*pair, len(numeric), rising))[1]
+    merits = [_merit(before, row, len(numeric), rising) for before, row in pairwise([(0, []), *candidates])]
+    line, names = candidates[merits.index(max(merits))]
     names = [names[0].removeprefix("# "), *names[1:]]
     between = [(number, row) for number, row in above if number > line]
     while between and any(map(is_number, between[-1][1])) and not _is_units(between[-1][1]):

@@ -17,8 +17,10 @@ from vsensor.recordings.cells import decimal_mark, numbers
 from vsensor.recordings.clock import Grid, Place, grid
 from vsensor.recordings.columns import Column, Roles, kind_of, roles
 from vsensor.recordings.matching import plain, same_rate
-from vsensor.recordings.source import Piece, Reading, Source, exact, piece_rows
+from vsensor.recordings.source import MAX_SKIPPED_ROWS, Piece, Reading, Source, exact, piece_rows
 from vsensor.recordings.units import split_unit
+
+_CONTEXT_ROWS = 8192
 
 
 class Batch(NamedTuple):
@@ -152,18 +154,27 @@ class _Reader:
                 rows, times = self._placed(before, batch, end, rate_hz, start is not None)
                 if _is_text(batch.columns[self._clock[0]]):
                     texts = np.array(_texts(self._clock, batch), object)
+            elif (at := self._roles.counter) is not None and self._reading.time_column is None:
+                counts = self._numbers(batch, at).astype(float)
+                steps = np.diff(counts, prepend=self._numbers(before, at)[-1] if before else counts[0])
+                skips = np.where(steps > 1, steps - 1, 0)
+                for row in np.flatnonzero(skips.cumsum() > MAX_SKIPPED_ROWS)[:1]:
+                    raise ValueError(
+                        f"{self._names[at]!r} skips too far on {batch.place(row)}. Give --time-column none."
+                    )
+                rows += skips.cumsum().astype(int)
             yield Piece(rows, values, times, texts, sound)
             end, before = rows[-1] + 1, batch
 
     def _placed(
         self, before: Batch | None, batch: Batch, end: int, rate_hz: float | None, dated: bool
     ) -> tuple[NDArray[Any], NDArray[Any] | None]:
-        """A batch's rows and times. It is read together with the one before, so that its own length does not matter."""
-        both, lead = batch, len(before.columns[0]) if before else 0
+        """A batch's rows and times. It is read together with the end of the one before, since it may be short."""
+        both, lead = batch, min(len(before.columns[0]), _CONTEXT_ROWS) if before else 0
         if before:
-            columns, earlier = list(batch.columns), before.place
+            columns, earlier = list(batch.columns), partial(_from, before.place, len(before.columns[0]) - lead)
             for at in self._clock:
-                old, new = before.columns[at], batch.columns[at]
+                old, new = before.columns[at][-lead:], batch.columns[at]
                 columns[at] = np.concatenate([old, new]) if isinstance(new, np.ndarray) else [*old, *new]
             both = Batch(columns, lambda at: earlier(at) if at < lead else batch.place(at - lead))
         ns = self._moments(self._clock, both).ns
@@ -174,6 +185,10 @@ class _Reader:
         if self._kinds[first] != "stamps" or not _is_text(batch.columns[first]):
             return rows, self._numbers(batch, first)
         return rows, ns[lead:].astype("datetime64[ns]") if dated else None
+
+
+def _from(place: Place, first: int, at: int) -> str:
+    return place(first + at)
 
 
 def _is_text(column: Column) -> bool:
