@@ -41,6 +41,16 @@ def test_files_of_one_channel_each_are_joined_by_time_for_each_period(tmp_path):
     assert (filled["time"][1], filled["XX.BRG..HN3.source"][99]) == ("2024-05-31T14:00:00.010000Z", "virtual")
 
 
+def test_replay_places_a_file_by_its_start(service, stream, tmp_path):
+    for minute in (0, 1, 0):
+        stamps = np.datetime_as_string(START + np.timedelta64(minute, "m") + np.arange(50) * 10**7)
+        rows = "".join(f"{stamp},{a},{b}\n" for stamp, (a, b) in zip(stamps, DATA[50 * minute :, :2], strict=False))
+        (tmp_path / "r.csv").write_text("time,a,b\n" + rows)
+        vsensor("replay", tmp_path / "r.csv", "--url", service.url, "--stream", stream, "--speed", 0)
+    about = service.ok("GET", f"streams/{stream}")
+    assert (about["start"], about["stored"]) == (1_717_164_000_000, 6050)
+
+
 def test_files_that_cannot_be_joined_say_why_and_a_shift_is_told(tmp_path):
     first = mseed(tmp_path / "a", 0, DATA[:, 0])
     assert "moved by 0.30 of a row" in open_source([first, mseed(tmp_path / "b", 1, DATA[:, 1], 0.013)]).notes[0]
@@ -110,3 +120,14 @@ def test_names_and_units_match_in_any_spelling_and_never_across_units(tmp_path, 
     else:
         with pytest.raises(VsensorError, match=cause):
             columns_of(*arguments)
+
+
+def test_an_lvm_file_keeps_the_gap_between_its_segments(tmp_path):
+    def segment(second, rows):
+        head = f"\t\nChannels\t1\t\nDate\t2024/05/31\t\nTime\t14:00:0{second}\t\nX0\t0\t\nDelta_X\t0.500000\t\n"
+        return f"{head}***End_of_Header***\nX_Value\ta\tComment\n" + "".join(f"\t{row}\n" for row in rows)
+
+    head = "LabVIEW Measurement\nSeparator\tTab\nX_Columns\tNo\n***End_of_Header***\n"
+    (path := tmp_path / "r.lvm").write_text(head + segment(0, [1, 2]) + segment(2, [3, 4]))
+    assert_array_equal(read(path).data[:, 0], [1, 2, np.nan, np.nan, 3, 4])
+    assert (read(path).rate_hz, open_source([path]).start_ns) == (2, START.astype(int))

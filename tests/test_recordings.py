@@ -90,6 +90,7 @@ def test_rounded_stamps_give_the_true_rate(tmp_path, rate, digits):
         (CLEAN.replace("3e2", "inf"), "sample 1 of 'b' is inf"),
         ('a,b\n1,"1,234"\n2,"2,500"\n', "may separate thousands. Give --decimal"),
         (CLEAN.replace("3e2", '"1,5"'), "line 3 has '1,5' for 'b', unlike the other numbers"),
+        ("time,a\n0,1\n1,5\n2,3\n3,9\n5.5,2\n6.5,4\n10,1\n", "line 6 is 2.5 s after the one before"),
         (CLEAN.replace("3e2", "1_0"), "not a number"),
         ("time,a\n" + "".join(f"{n // 20},1\n" for n in range(400) if not 90 < n < 97), "rows may be lost"),
         ("time,a\n" + "".join(f"{n / 100 + max(n - 700, 0) / 100},1\n" for n in range(999)), "rate changes near"),

@@ -129,7 +129,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     )
     replay.add_argument("--frame-rows", type=_count, metavar="N", help="rows a frame (default: a tenth of a second)")
     replay.add_argument(
-        "--index", type=_whole, default=0, metavar="N", help="the row at which the file begins (default: 0)"
+        "--index", type=_whole, metavar="N", help="the file's first row (default: by its start time, or else 0)"
     )
     replay.add_argument(
         "--patience", type=_from_zero, default=600, metavar="S", help="seconds to keep reconnecting (default: 600)"

@@ -34,15 +34,24 @@ def run(arguments: Namespace) -> None:
         max(round(rows_per_s / 10), 1) if rows_per_s else _MAX_DEFAULT_ROWS, _MAX_DEFAULT_ROWS
     )
 
+    # A file that states its start is placed by time, as a gateway's frames would be.
+    start_ms = None if source.start_ns is None or arguments.index is not None else source.start_ns / 1e6
+    first = arguments.index or 0
+    if start_ms is not None and stream["start"] is not None:
+        first = round((start_ms - stream["start"]) * rate_hz / 1000)
+
     def replies(gateway: Gateway) -> Iterator[Reply]:
         # The rows before `stored` go at full speed. Skipping them would call another file's rows stored.
-        resumed, began = min(max(gateway.stored() - arguments.index, 0), len(samples)), None
+        resumed, began = min(max(gateway.stored() - first, 0), len(samples)), None
         for at in progress.track(range(0, len(samples), step), description="replay"):
             values = samples[at : at + step]
             if rows_per_s and (rows := at + len(values) - resumed) > 0:
                 began = began or time.monotonic()
                 time.sleep(max(began + rows / rows_per_s - time.monotonic(), 0))
-            yield from gateway.send(values, arguments.index + at)
+            if start_ms is None:
+                yield from gateway.send(values, first + at)
+            else:
+                yield from gateway.send(values, time_ms=start_ms + at * 1000 / rate_hz)
         yield from gateway.flush()
 
     virtual: Counter[str] = Counter()

@@ -54,7 +54,8 @@ def _open(path: Path, reading: Reading) -> Source:
         )
     with blaming(path):
         source: Source = getattr(import_module(f"{__name__}.{name}"), f"read_{name}")(path, reading)
-    if reading.rate and source.rate_hz and not same_rate(reading.rate, source.rate_hz, source.rate_doubt):
+    stated = None if reading.time_column == "none" else source.rate_hz
+    if reading.rate and stated and not same_rate(reading.rate, stated, source.rate_doubt):
         raise VsensorError(
             f"{path} is sampled at {source.rate_hz:g} Hz, but --rate is {reading.rate:g} Hz. Leave --rate out, or if "
             "its time stamps mislead, give --time-column none."

@@ -40,7 +40,9 @@ def grid(elapsed: Floats, place: Place, given_hz: float | None = None) -> Grid:
         note = f"The stamps skip regularly, as a slower clock's do. If those are gaps, give --rate {1 / usual:g}."
     elif stray > step / 2 or (skips.any() and np.ptp(steps[~skips]) < step / 2):
         counts = steps / steps[np.abs(steps - usual) < usual / 2].mean()
-        for at in np.flatnonzero((counts < 0.5) | (counts.cumsum() - rows[1:] > MAX_SKIPPED_ROWS))[:1]:
+        between = np.abs(counts - np.rint(counts)) > 0.3  # Many steps that are no whole number of rows: no grid fits.
+        odd = (counts < 0.5) | (counts.cumsum() - rows[1:] > MAX_SKIPPED_ROWS) | (between & (between.mean() > 0.25))
+        for at in np.flatnonzero(odd)[:1]:
             raise ValueError(
                 f"the time on {place(at + 1)} is {steps[at]:g} s after the one before, where the usual step is "
                 f"{usual:g} s. Resample to an even rate or split the file there. If no row is lost, {_IGNORE}."

@@ -15,7 +15,7 @@ def periods(sources: Sequence[Source]) -> list[list[Source]]:
     """Files belong together if they have other channels of the same period, or follow each other in the archive."""
     groups: list[list[Source]] = []
     for source in sources:
-        linked = [group for group in groups if any(_belong(source, other) for other in group)]
+        linked = [group for group in groups if any(_belong(source, other) for other in reversed(group))]
         groups = [group for group in groups if not any(group is other for other in linked[1:])]
         if linked:
             linked[0] += [*(other for group in linked[1:] for other in group), source]

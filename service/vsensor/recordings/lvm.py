@@ -20,7 +20,7 @@ def read_lvm(path: Path, reading: Reading) -> Source:
         file = lvm_read.read_str("".join(lines[: len(lines) - cut]))  # `read` would unpickle a file beside this one.
         segments = [file[number] for number in range(file["Segments"])]
         columns = [
-            (segment, at, name, segment["data"][:, at], segment["Delta_X"], segment["X0"])
+            (segment, at, name, segment["data"][:, at], *(np.array(segment[key], float) for key in ("Delta_X", "X0")))
             for segment in segments
             for at, name in enumerate(segment["Channel names"][: segment["data"].shape[-1]])
         ]
@@ -31,10 +31,12 @@ def read_lvm(path: Path, reading: Reading) -> Source:
         if name in ("X_Value", "Comment", ""):
             continue
         own = at - (times is not None)  # The headers have no entry for the first column of times.
-        if times is not None and len(times) > 1:
+        if times is not None and len(times) > 1 and reading.time_column != "none":
             placed = grid(times - times[0], row_place(0))
             rate_hz, values, origin = placed.rate_hz or 1, on_rows(placed.rows, values[: len(times)]), times[0]
             doubt = max(doubt, placed.doubt)
+        elif own >= min(len(steps), len(origins)) or not np.isfinite([steps[own], origins[own]]).all():
+            raise ValueError(f"its header gives no Delta_X and X0 for {name!r}.")
         else:  # The step is written with six decimals, or with seven digits.
             doubt = max(doubt, 5e-7 / steps[own] if steps[own] == round(steps[own], 6) > 0 else 1e-6)
             rate_hz, origin = plainest(steps[own], doubt), origins[own]

@@ -31,7 +31,7 @@ def columns_of(file: Source | Recording, channels: Sequence[Channel], rate_hz: f
     if file.rate_hz is not None and not same_rate(file.rate_hz, rate_hz, file.rate_doubt):
         raise VsensorError(
             f"{file.path} is sampled at {file.rate_hz:g} Hz, but {owner} at {rate_hz:g} Hz. Resample it, or if its "
-            "time stamps mislead, give --time-column none."
+            "time stamps mislead, give --time-column none and --rate HZ."
         )
     names, found = file.names, dict[str, int]()
     spellings: list[Callable[[str], str]] = [str, plain, lambda name: plain(split_unit(name)[0])]

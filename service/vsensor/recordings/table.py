@@ -183,7 +183,10 @@ class _Reader:
             raise ValueError(f"the rate changes to {found.rate_hz:g} Hz near {batch.place(0)}. Split the file there.")
         rows, first = found.rows[lead:] + (end - 1 - found.rows[lead - 1] if lead else 0), self._clock[0]
         if self._kinds[first] != "stamps" or not _is_text(batch.columns[first]):
-            return rows, self._numbers(batch, first)
+            is_long = _is_text(column := batch.columns[first]) and all(len(c) > 15 and c.isdecimal() for c in column)
+            return rows, np.array(column, np.int64) if is_long else self._numbers(
+                batch, first
+            )  # A float has 15 digits.
         return rows, ns[lead:].astype("datetime64[ns]") if dated else None
 
 
