@@ -7,7 +7,7 @@ demo: .venv/has-service
 	$(BIN)/vsensor demo
 
 test: .venv/has-all
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: .venv/has-all
 	$(BIN)/ruff check

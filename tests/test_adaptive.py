@@ -186,6 +186,7 @@ def test_damage_counts_the_rainflow_example_of_astm_e1049():
 
 
 @needs_shared
+@pytest.mark.long
 def test_on_a_real_bridge_the_band_holds_with_two_failures_and_past_1_g(tmp_path):
     folder = RECORDINGS / "painter-street-bridge"
     vsensor("train", *sorted((folder / "train").iterdir()), "--out", tmp_path / "model")

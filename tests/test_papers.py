@@ -39,6 +39,7 @@ def test_six_dof_is_reproduced_and_beaten(tmp_path):
     assert len(ElementTree.parse(tmp_path / "p.svg").findall(".//{*}polyline")) == 8
 
 
+@pytest.mark.long
 def test_adaptive_has_an_expert_for_each_of_the_plates_twenty_loads():
     rows = only(response.plate(0), ["adaptive"])
     assert gain(rows[:4], "adaptive") > 1000

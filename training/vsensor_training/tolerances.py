@@ -6,6 +6,7 @@ import numpy as np
 
 from vsensor.core.card import Tolerance
 from vsensor.core.engine import Engine
+from vsensor.core.filters import Windows
 from vsensor.core.health.agreement import compare
 from vsensor.core.offsets import STEP
 from vsensor.core.results import Floats
@@ -23,7 +24,7 @@ def healthy_steps(problem: Problem, engine: Engine, fold: int) -> Floats:
     signals = (dataset.samples[rows.ravel()] - dataset.scaling.mean) / dataset.scaling.std
     signals = np.ascontiguousarray(np.where(np.isnan(signals), problem.signals[rows.ravel()], signals))
     starts = np.arange(len(rows)) * rows.shape[1] + filters.history
-    seen = compare(filters, bank.whole, signals, starts, bank.references & bank.whole.determined)
+    seen = compare(filters, bank.whole, Windows(signals), starts, bank.references & bank.whole.determined)
     # Drift is allowed for apart, so the mean's error is taken from one step to the next.
     return np.array([*seen.swings, np.square(np.diff(seen.shift, axis=0, prepend=seen.shift[-1:])) / 2, seen.level])
 

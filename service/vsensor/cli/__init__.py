@@ -15,8 +15,9 @@ def main() -> None:
     logging.basicConfig(format="%(message)s")
     lasting = arguments.command in ("serve", "demo")  # For these, being stopped is the normal end.
     # Read when NumPy is imported. Idle BLAS threads spin, and NumPy's and SciPy's would take the cores from each
-    # other. The service's matrices are too small for threads at all.
-    os.environ.setdefault(*(("OPENBLAS_NUM_THREADS", "1") if lasting else ("OPENBLAS_THREAD_TIMEOUT", "10")))
+    # other. The engine's matrices are too small for threads at all.
+    single = lasting or arguments.command == "fill"
+    os.environ.setdefault(*(("OPENBLAS_NUM_THREADS", "1") if single else ("OPENBLAS_THREAD_TIMEOUT", "10")))
     # As an exception, a termination removes half-written output and stops the embedded Redis.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0 if lasting else 143))
     try:

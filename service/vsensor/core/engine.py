@@ -8,6 +8,7 @@ import numpy as np
 
 from vsensor.core.card import Card, Filters, Network
 from vsensor.core.estimator import Estimates, Estimator
+from vsensor.core.filters import Windows
 from vsensor.core.health.labels import label, on_rails
 from vsensor.core.health.scan import CONTEXT, GAP, UNSOUND, UNUSABLE
 from vsensor.core.health.step import SUSPECTS, Verdicts
@@ -160,13 +161,14 @@ class Engine:
                 bad[number, :distrusted, override.column] = True
         signals = (samples - self._mean) / self._std
         signals[marks & UNSOUND > 0] = 0
+        windows = Windows(signals.reshape(-1, len(self._mean)), share=rows > 6 * self._span)
         if self._watch:
-            verdicts = self._watch[1](signals, bad, marks, extent, trusted, memory["suspicion"], wait)
+            verdicts = self._watch[1](windows, bad, marks, extent, trusted, memory["suspicion"], wait)
         else:
             verdicts = Verdicts(np.zeros((len(blocks), rows, len(self._mean) + len(ALERTS)), bool))
         signals[bad] = 0
 
-        estimates = self._estimate(signals, bad, extent, verdicts, memory, wait)
+        estimates = self._estimate(windows, bad, extent, verdicts, memory, wait)
         values = (estimates.value * self._std + self._mean).astype(np.float32)
         sigmas = (np.sqrt(estimates.variance) * self._std).astype(np.float32)
         unknown = ~(estimates.known & np.isfinite(values) & np.isfinite(sigmas))
@@ -191,17 +193,18 @@ class Engine:
             tracks[number].unsolved = True
 
     def _estimate(
-        self, signals: Floats, bad: Flags, extent: Extent, verdicts: Verdicts, memory: Memory, wait: bool
+        self, windows: Windows, bad: Flags, extent: Extent, verdicts: Verdicts, memory: Memory, wait: bool
     ) -> Estimates:
-        filters, length = self.card.filters, signals.shape[1]
+        filters, length = self.card.filters, bad.shape[1]
         indexes, places = extent.start + self.card.history, np.arange(length - self._span)
         numbers = indexes[:, None] + places
         steps = np.where(places < extent.length[:, None] - self._span, numbers // STEP, -1)
         first, end = extent.first[:, None] + filters.history, extent.end[:, None] - filters.lookahead
         outside, rows = (numbers < first) | (numbers >= end), self._rows_of(filters, length)
         estimates = self.estimator(
-            signals[:, rows],
-            bad[:, rows],
+            windows,
+            rows,
+            bad,
             steps,
             outside if outside.any() else None,
             verdicts,
@@ -213,6 +216,7 @@ class Engine:
             corrections = self._peaks(swings, indexes, extent.length - self._span, memory["peaks"])
             estimates.value[..., columns] += corrections
             estimates.variance[..., columns] += np.square(corrections / 2)  # Training has few peaks to learn from.
+        signals = windows.signals.reshape(bad.shape)
         self._apply_networks(signals, bad, verdicts.flags[..., SUSPECTS], indexes, estimates)
         return estimates
 

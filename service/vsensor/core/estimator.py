@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vsensor.core.card import Filters
-from vsensor.core.filters import Filter, FilterBank, alike, convolve
+from vsensor.core.filters import Filter, FilterBank, Windows, alike
 from vsensor.core.health.step import MISMATCH, SUSPECTS, Baseline, Verdicts
 from vsensor.core.offsets import STEP, Memory, Offsets, record
 from vsensor.core.results import Flags, Floats, Integers
@@ -58,7 +58,8 @@ class Estimator:
 
     def __call__(
         self,
-        signals: Floats,
+        windows: Windows,
+        reach: slice,
         bad: Flags,
         steps: Integers,
         padded: Flags | None,
@@ -68,17 +69,18 @@ class Estimator:
     ) -> Estimates:
         """Run blocks, and advance their `memory` in place.
 
-        signals, bad: (block, history + rows + lookahead, channel); signals are zero where bad.
+        windows, bad: the blocks end to end, and as (block, row, channel); signals are zero where bad.
+        reach: the rows of a block that the filters read.
         steps: (block, row), each row's step of the grid, or -1 past the block's end.
         padded: (block, row), the rows whose window reaches past an end of the record.
         """
-        taps, channels = self._settings.history + 1 + self._settings.lookahead, signals.shape[2]
+        taps, (_, length, channels) = self._settings.history + 1 + self._settings.lookahead, bad.shape
+        signals, bad = windows.signals.reshape(bad.shape)[:, reach], bad[:, reach]
         blocks, rows = steps.shape
         good = ~window_sums(bad, taps).reshape(-1, channels)
         flags = verdicts.flags.reshape(blocks * rows, -1)
         good &= ~flags[:, SUSPECTS]
-        flat = np.ascontiguousarray(signals).reshape(-1, channels)
-        starts = (np.arange(blocks)[:, None] * signals.shape[1] + np.arange(rows)).ravel()
+        starts = (np.arange(blocks)[:, None] * length + np.arange(reach.start, reach.start + rows)).ravel()
 
         owner = np.arange(blocks).repeat(rows)
         filters: list[Filter] = []
@@ -89,9 +91,9 @@ class Estimator:
                 unsolved += np.unique(owner[some]).tolist()
             which[some] = len(filters)
             filters.append(found or self.bank.blind)
-            outputs[some] = convolve(flat, starts[some], filters[-1].weights)
+            outputs[some] = windows.apply(starts[some], filters[-1].weights)
 
-        own = flat[starts + self._settings.history]
+        own = windows.signals[starts + self._settings.history]
         power = window_sums(np.square(signals), taps).reshape(-1, channels) / taps
         mean = window_sums(signals, taps).reshape(-1, channels) / taps if self._offsets else power
         if padded is not None:

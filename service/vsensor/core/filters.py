@@ -66,6 +66,25 @@ def convolve(signals: Floats, starts: Integers, weights: Floats) -> Floats:
     return output
 
 
+class Windows:
+    """Contiguous (time, channel) signals, to which finding faults and estimating apply mostly the same filter.
+
+    With `share`, the first filter is applied to every window, once. Samples that it does not read may change later.
+    """
+
+    def __init__(self, signals: Floats, share: bool = False) -> None:
+        self.signals, self._share = signals, share
+        self._shared: tuple[Floats, Floats] | None = None
+
+    def apply(self, starts: Integers, weights: Floats) -> Floats:
+        if self._share and self._shared is None:
+            count = len(self.signals) - len(weights) // self.signals.shape[1] + 1
+            self._shared = weights, convolve(self.signals, np.arange(count), weights)
+        if self._shared and self._shared[0] is weights:
+            return self._shared[1].take(starts, 0)
+        return convolve(self.signals, starts, weights)
+
+
 def alike(usable: Flags) -> dict[bytes, Integers | slice]:
     """The rows of (time, channel) that share each set of usable channels."""
     if usable.tobytes() == usable[0].tobytes() * len(usable):

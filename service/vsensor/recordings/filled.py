@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from vsensor.core.results import CELL, HEALTHS, MEASURED, SOURCES, VIRTUAL, Floa
 
 SUFFIXES = ("", ".measured", ".estimate", ".sigma", ".source", ".health")
 _CSV_ROWS = 4096
+_GROUP_CELLS = 3_000_000  # The writer holds some kilobytes for each channel of each row group until its end.
 
 
 class Heading(NamedTuple):
@@ -104,34 +106,44 @@ def write_csv(path: Path, heading: Heading, pieces: Iterable[Filled]) -> None:
 
 
 def write_parquet(path: Path, heading: Heading, pieces: Iterable[Filled]) -> None:
-    """A thread compresses one piece while the next is computed."""
+    """A thread compresses one row group while the next is computed."""
     import pyarrow as pa
     import pyarrow.parquet
 
-    names = column_names((channel.name for channel in heading.channels), ["time", "model"])
-    with ExitStack() as stack:
-        writer = writing = None
-        for piece in pieces:
-            times = pa.array(piece.times)
-            if piece.times.dtype.kind == "M" and heading.zoned:
-                times = times.cast(pa.timestamp(times.type.unit, "UTC"))
-            columns = [times, arrow_labels(np.zeros(len(times), np.int8), [heading.version])]
-            columns += [column for own in arrow_columns(piece.results) for column in own]
-            if writer is None:
-                units = [{"unit": channel.unit} for channel in heading.channels for _ in SUFFIXES]
-                titles = ["time", "model", *(name for own in names for name in own)]
-                fields = zip(titles, columns, [None, None, *units], strict=True)
-                schema = pa.schema(
-                    [pa.field(n, c.type, metadata=u) for n, c, u in fields], {"rate_hz": str(heading.rate_hz)}
-                )
-                options = parquet_options(schema, ["time"] * (piece.times.dtype.kind in "Mi"))
-                writer = stack.enter_context(pyarrow.parquet.ParquetWriter(path, schema, compression="zstd", **options))
-                thread = stack.enter_context(ThreadPoolExecutor(1))
-            if writing:
+    tables = (_arrow_table(heading, piece) for piece in pieces)
+    group = [next(tables)]
+    schema = group[0].schema
+    counters = ["time"] if pa.types.is_timestamp(kind := schema.field(0).type) or pa.types.is_integer(kind) else []
+    options = parquet_options(schema, counters)
+    with (
+        pyarrow.parquet.ParquetWriter(path, schema, compression="zstd", **options) as writer,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        writing = thread.submit(int)
+        for table in chain(tables, [None]):
+            if table is None or sum(map(len, group)) * len(heading.channels) >= _GROUP_CELLS:
                 writing.result()
-            writing = thread.submit(writer.write_table, pa.table(columns, names=schema.names).cast(schema))
-        if writing:
-            writing.result()
+                writing = thread.submit(writer.write_table, pa.concat_tables(group), sum(map(len, group)))
+                group = []
+            group.append(table)
+        writing.result()
+
+
+def _arrow_table(heading: Heading, piece: Filled) -> Any:
+    import pyarrow as pa
+
+    times = pa.array(piece.times)
+    if piece.times.dtype.kind == "M" and heading.zoned:
+        times = times.view(pa.timestamp(times.type.unit, "UTC"))
+    columns = [times, arrow_labels(np.zeros(len(times), np.int8), [heading.version])]
+    fields = [pa.field("time", times.type), pa.field("model", columns[1].type)]
+    titles = column_names((channel.name for channel in heading.channels), ["time", "model"])
+    for channel, names, arrays in zip(heading.channels, titles, arrow_columns(piece.results), strict=True):
+        fields += [
+            pa.field(name, a.type, metadata={"unit": channel.unit}) for name, a in zip(names, arrays, strict=True)
+        ]
+        columns += arrays
+    return pa.table(columns, schema=pa.schema(fields, {"rate_hz": str(heading.rate_hz)}))
 
 
 def write_npz(path: Path, heading: Heading, pieces: Iterable[Filled]) -> None:

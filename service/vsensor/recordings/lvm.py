@@ -20,7 +20,14 @@ def read_lvm(path: Path, reading: Reading) -> Source:
         file = lvm_read.read_str("".join(lines[: len(lines) - cut]))  # `read` would unpickle a file beside this one.
         segments = [file[number] for number in range(file["Segments"])]
         columns = [
-            (segment, at, name, segment["data"][:, at], *(np.array(segment[key], float) for key in ("Delta_X", "X0")))
+            (
+                segment,
+                at,
+                name,
+                segment["data"][:, at],
+                np.array(segment["Delta_X"], float),
+                np.array(segment["X0"], float),
+            )
             for segment in segments
             for at, name in enumerate(segment["Channel names"][: segment["data"].shape[-1]])
         ]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vsensor.core.card import Filters
-from vsensor.core.filters import Filter, convolve
+from vsensor.core.filters import Filter, Windows
 from vsensor.core.offsets import STEP
 from vsensor.core.results import Flags, Floats, Integers
 
@@ -26,11 +26,11 @@ class Comparison(NamedTuple):
     level: Floats  # How strong the motion about each channel is, as a variance.
 
 
-def compare(settings: Filters, found: Filter, signals: Floats, starts: Integers, witnesses: Flags) -> Comparison:
-    """The steps at rows `starts` of contiguous (time, channel). The `witnesses`' errors choose the expert."""
+def compare(settings: Filters, found: Filter, windows: Windows, starts: Integers, witnesses: Flags) -> Comparison:
+    """The steps at rows `starts`. The `witnesses`' errors choose the expert."""
     rows, each = starts[:, None] + PROBES, np.arange(len(starts))
-    own = signals.take(rows, 0)
-    outputs = convolve(signals, rows.ravel() - settings.history, found.weights).reshape(*rows.shape, -1, own.shape[2])
+    own = windows.signals.take(rows, 0)
+    outputs = windows.apply(rows.ravel() - settings.history, found.weights).reshape(*rows.shape, -1, own.shape[2])
     swings, shifts = _moments(own[:, :, None] - outputs)
     expert = (np.log(swings + 1e-30) @ witnesses).argmin(axis=1)
     implied = outputs[each, :, expert]

@@ -48,7 +48,7 @@ class Hearings:
         if found is None:
             step.unsolved += range(len(step.state))[some]
             return None
-        seen = compare(self._settings, found, step.signals, step.starts[some], references & found.determined)
+        seen = compare(self._settings, found, step.windows, step.starts[some], references & found.determined)
         # Beyond training's levels of motion the more lenient guess holds: a noise floor below, a share above.
         floor, gain, bend, lowest, highest = self._tolerances
         level = np.minimum(np.maximum(seen.level, lowest), highest)

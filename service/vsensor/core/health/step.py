@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from vsensor.core.filters import Windows
 from vsensor.core.offsets import Memory
 from vsensor.core.results import Flags, Floats, Integers
 
@@ -12,9 +13,9 @@ Baseline = tuple[Floats, Floats]  # Each channel's slow mean, and the variance o
 
 @dataclass(slots=True)
 class Step:
-    """The arrays after `signals` are (block, ...). Judging the step changes `state` and fills the rest."""
+    """The arrays after `windows` are (block, ...). Judging the step changes `state` and fills the rest."""
 
-    signals: Floats  # Standardised (time, channel), with the blocks end to end.
+    windows: Windows  # Standardised, with the blocks end to end.
     starts: Integers  # The step's first row among the signals.
     numbers: Integers  # Its place on the grid.
     usable: Flags  # The channels with no dead sample in any of its windows.

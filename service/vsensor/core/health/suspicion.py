@@ -3,7 +3,7 @@
 import numpy as np
 
 from vsensor.core.card import Card
-from vsensor.core.filters import FilterBank, alike
+from vsensor.core.filters import FilterBank, Windows, alike
 from vsensor.core.health.alerts import Alerts
 from vsensor.core.health.diagnosis import diagnose
 from vsensor.core.health.hearing import Hearing, Hearings
@@ -36,14 +36,14 @@ class Suspicion:
         )
 
     def __call__(
-        self, signals: Floats, bad: Flags, marks: Marks, extent: Extent, trusted: Flags, memory: Memory, wait: bool
+        self, windows: Windows, bad: Flags, marks: Marks, extent: Extent, trusted: Flags, memory: Memory, wait: bool
     ) -> Verdicts:
         """The arrays are (block, history + rows + lookahead, channel). A `trusted` channel is never blamed."""
-        history, (_, length, channels) = self._card.history, signals.shape
+        history, (_, length, channels) = self._card.history, bad.shape
         span = history + self._card.lookahead
         memory["flags"][:, SUSPECTS] &= ~trusted
         verdicts = Verdicts(memory["flags"][:, None].repeat(length - span, axis=1))
-        signals, bad, marks = signals.reshape(-1, channels), bad.reshape(-1, channels), marks.reshape(-1, channels)
+        signals, bad, marks = windows.signals, bad.reshape(-1, channels), marks.reshape(-1, channels)
         for turn in range(0, length - span, STEP):
             rows = -(extent.start + history) % STEP + turn  # Where among each block's results a new step begins.
             begun = extent.start + history + rows - STEP
@@ -58,7 +58,7 @@ class Suspicion:
             for some in alike(usable & ~memory["flags"][due, SUSPECTS]).values():
                 blocks = due[some]
                 state = memory.take(blocks)
-                step = Step(signals, starts[some], begun[blocks] // STEP, usable[some], trusted[blocks], state, wait)
+                step = Step(windows, starts[some], begun[blocks] // STEP, usable[some], trusted[blocks], state, wait)
                 self._alerts.feel(step, ranges[some], sound[some])
                 self._judge(step, means[some])
                 for at in np.flatnonzero((state["flags"] != memory["flags"][blocks]).any(axis=1)).tolist():
