@@ -13,7 +13,7 @@ from vsensor.core import filters
 from vsensor.core.results import VIRTUAL
 from vsensor.recordings import read
 from vsensor.runtime import bundle
-from vsensor.settings import Settings
+from vsensor.settings import Retention, Settings
 from vsensor.streams import control
 from vsensor.streams.frames import Frame
 from vsensor.wire import binary
@@ -134,9 +134,11 @@ def test_solving_for_22_failures_of_66_holds_up_no_other_stream(tmp_path, redis_
     names = tuple(trained(tmp_path, data[:4000], options=["--kind", "linear", "--lookahead", 1]).card.names)
     broken = data[4000:].copy()
     broken[:, ::3] = np.nan
-    service = InProcess(Settings(tmp_path / "model", redis_url))
+    service = InProcess(
+        Settings(tmp_path / "model", tmp_path / "data", redis_url, None, None, Retention(3600, 256), [], 10_000, 100)
+    )
     for stream in ("failing", "sound"):
-        control.put_stream(service.store, stream, "model", service.models["model"].card, None)
+        control.put_stream(service.store, stream, "model", service.models["model"].card, 10_000)
     released, solve = threading.Event(), filters.solve
     monkeypatch.setattr(filters, "solve", lambda *arguments: released.wait(30) and solve(*arguments))
 
@@ -145,14 +147,17 @@ def test_solving_for_22_failures_of_66_holds_up_no_other_stream(tmp_path, redis_
         for start in (0, 250):
             for stream, samples in (("failing", broken), ("sound", data)):
                 payload = binary.encode_frame(Frame(names, samples[start : start + 250], start))
-                service.submit(Job(stream, payload, True, lambda answer, s=stream: answers.put_nowait((s, answer))))
+                service.submit(Job(stream, payload, "binary", lambda answer, s=stream: answers.put_nowait((s, answer))))
             assert (await asyncio.wait_for(answers.get(), 10))[0] == "sound"
         released.set()
         replies = [binary.decode_reply((await answers.get())[1]) for _ in range(2)]
-        await service.close()
         return replies
 
-    first, second = asyncio.run(exchange())
+    async def served():
+        async with service.running():
+            return await exchange()
+
+    first, second = asyncio.run(served())
     assert (first.stored, second.stored, len(second.channels)) == (250, 500, 22)
     assert (second.source == VIRTUAL).all()
     assert rms(second.value - data[4249:4499, ::3]) < 0.02 * data.std(axis=0).mean()

@@ -40,7 +40,7 @@ def test_unfinished_uploads_together_are_bounded_and_small_frames_go_on(models, 
     with Service("--models", models / "rig", "--redis", redis_url) as service, ExitStack() as stack:
         service.ok("PUT", "streams/crowded", {"model": "rig"})
         uploads = [stack.enter_context(socket.create_connection(("127.0.0.1", service.port))) for _ in range(20)]
-        sockets = [stack.enter_context(service.socket("crowded")).socket for _ in range(20)]
+        sockets = [stack.enter_context(service.socket("crowded", close_timeout=0)).socket for _ in range(20)]
         for connections, start in ((uploads, head), (sockets, struct.pack(">BBQI", 0x82, 0xFF, 8_000_000, 0))):
             for connection in connections:
                 with suppress(OSError):

@@ -18,11 +18,10 @@ SIZES = (1, 7, 500)
 @needs_shared
 @pytest.mark.parametrize(
     ("kind", "limit"),
-    [
-        ("adaptive", 0.015),
-        pytest.param("linear", 0.015, marks=pytest.mark.long),
-        ("response-cnn", 0.1),
-        ("cwt-cnn", 0.35),
+    [("adaptive", 0.015)]
+    + [
+        pytest.param(*case, marks=pytest.mark.long)
+        for case in (("linear", 0.015), ("response-cnn", 0.1), ("cwt-cnn", 0.35))
     ],
 )
 def test_live_equals_fill_for_any_frame_size_and_across_a_restart(tmp_path, kind, limit):

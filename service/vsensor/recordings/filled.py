@@ -20,7 +20,7 @@ from vsensor.core.results import CELL, HEALTHS, MEASURED, SOURCES, VIRTUAL, Floa
 
 SUFFIXES = ("", ".measured", ".estimate", ".sigma", ".source", ".health")
 _CSV_ROWS = 4096
-_GROUP_CELLS = 3_000_000  # The writer holds some kilobytes for each channel of each row group until its end.
+_GROUP_CELLS = 2**22  # The writer holds some kilobytes for each channel of each row group until its end.
 
 
 class Heading(NamedTuple):
