@@ -150,8 +150,7 @@ def test_solving_for_22_failures_of_66_holds_up_no_other_stream(tmp_path, redis_
                 service.submit(Job(stream, payload, "binary", lambda answer, s=stream: answers.put_nowait((s, answer))))
             assert (await asyncio.wait_for(answers.get(), 10))[0] == "sound"
         released.set()
-        replies = [binary.decode_reply((await answers.get())[1]) for _ in range(2)]
-        return replies
+        return [binary.decode_reply((await answers.get())[1]) for _ in range(2)]
 
     async def served():
         async with service.running():

@@ -1,6 +1,7 @@
 """The names of a stream's keys. docs/storage.md says what each holds."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from vsensor.store.records import Stream
@@ -16,6 +17,7 @@ class Keys(NamedTuple):
     saved: bytes
 
     @classmethod
+    @lru_cache(maxsize=4096)
     def of(cls, name: str) -> "Keys":
         """The braces put all of a stream's keys in one slot of a cluster."""
         prefix = b"vsensor:{%b}:" % name.encode()

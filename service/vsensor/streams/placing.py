@@ -31,7 +31,7 @@ def place(frame: Frame, config: Config, cursor: Cursor, compare: Compare) -> Pla
     offset = _offset(frame, config) if config.offsets else _NO_OFFSET
     index = None if frame.index is None else frame.index + offset.index
     if frame.time_ms is None:
-        return Placement(max(cursor.ends) if index is None else _checked(index, config, cursor), offset=offset)
+        return Placement(max(cursor.ends) if index is None else _checked(index, config, cursor), None, 0, offset)
     if not 0 <= (time_ms := frame.time_ms + offset.time_ms) <= MAX_TIME_MS:
         raise VsensorError(f"The frame's time, {frame.time_ms:g}, is not in epoch milliseconds.", "bad_frame")
     if (ahead_s := time_ms / 1000 - time.time()) > MAX_AHEAD_S:
