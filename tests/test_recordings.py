@@ -183,3 +183,12 @@ def test_a_lone_column_with_decimal_commas_is_one_column_and_a_counter_shows_gap
 def test_an_option_settles_what_is_ambiguous(tmp_path, text, option, check):
     (path := tmp_path / "r.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
     assert check(open_source([path], Reading(**option)))
+
+
+@pytest.mark.parametrize("quote", ['"', ""])
+def test_toa5_has_gaps_for_its_markers_with_or_without_its_quotes(tmp_path, quote):
+    text = """"TOA5","site","CR6"\n"TIMESTAMP","RECORD","a","b"\n"TS","RN","g","g"\n"","","Smp","Smp"
+"2024-05-31 14:00:00",1,1.5,-2\n"2024-05-31 14:00:00.01",2,"INF",300\n"2024-05-31 14:00:00.02",3,0.25,4\n"""
+    recording = read_text(tmp_path, text.replace('"', quote))
+    assert (recording.names, recording.rate_hz, recording.channels[0].unit) == (["a", "b"], 100, "g")
+    assert_array_equal(recording.data, VALUES)

@@ -46,6 +46,7 @@ def read_delimited(path: Path, reading: Reading) -> Source:
     if reading.decimal != "point" and lines and "," not in lines[0] and all(map(_ONE_NUMBER.fullmatch, lines[1:])):
         delimiter = "\t"  # One column, with decimal commas.
     head = list(_rows(lines, delimiter))
+    is_toa5 = bool(head) and head[0][1][0] == "TOA5"
     names, units, first = find_header(head, reading.header_line)
     header = {tuple(row) for line, row in head if line < first and any(row)}  # A logger repeats it when it restarts.
     body = [row for line, row in head if line >= first]
@@ -58,6 +59,8 @@ def read_delimited(path: Path, reading: Reading) -> Source:
 
     def batches() -> Iterator[Batch]:
         every = _rows(text_lines(path, reading), delimiter)
+        if is_toa5:  # INF is its mark for an overflow.
+            every = ((n, ["" if cell in ("INF", "-INF") else cell for cell in row]) for n, row in every)
         kept = ((n, row) for n, row in every if n >= first and tuple(row) not in header and (any(row) or not stamped))
         rows = _body(kept, widths, notes)
         while some := list(islice(rows, piece_rows(len(names)))):
@@ -65,18 +68,21 @@ def read_delimited(path: Path, reading: Reading) -> Source:
             columns = list(islice(zip_longest(*cells, fillvalue=""), len(names)))
             yield Batch(columns + [("",) * len(some)] * (len(names) - len(columns)), partial(_line, numbers))
 
-    texts = []
-    if head[0][1][0] == "TOA5":  # Only text is quoted, but for NAN and for numbers that a logger got as text.
-        typed = list(csv.reader(lines[first - 1 : -1] or lines[-1:], quoting=csv.QUOTE_NONNUMERIC))
-        quoted = [
-            [cell for cell in column if isinstance(cell, str) and cell != "NAN"] for column in zip(*typed, strict=False)
-        ]
-        texts = [at for at, cells in enumerate(quoted) if cells and all(map(str.isdecimal, cells))]
+    texts = _quoted_text(lines[first - 1 : -1] or lines[-1:]) if is_toa5 else []
     estimate = round(path.stat().st_size / len("".join(lines)) * len(lines))
     table = Table(
         names, units, batches, estimate, lone_comma="," if delimiter == ";" else None, texts=texts, notes=notes
     )
     return source_of(path, table, reading)
+
+
+def _quoted_text(lines: list[str]) -> list[int]:
+    """A Campbell logger quotes only text, NAN, and the decimal numbers that it was given as text."""
+    with suppress(ValueError, csv.Error):  # A spreadsheet that saves the file again drops the quotes.
+        columns = zip(*csv.reader(lines, quoting=csv.QUOTE_NONNUMERIC), strict=False)
+        quoted = [[cell for cell in column if isinstance(cell, str) and cell != "NAN"] for column in columns]
+        return [at for at, cells in enumerate(quoted) if cells and all(map(str.isdecimal, cells))]
+    return []
 
 
 def _line(numbers: Sequence[int], at: int) -> str:
