@@ -1,5 +1,7 @@
 """Servers that a test may harm: Redis alone or as a cluster, and a balancer in front of replicas."""
 
+import itertools
+import os
 import random
 import socket
 import subprocess
@@ -16,13 +18,15 @@ from support import until
 from vsensor.store.embedded import find_server
 
 PASSWORD = "pa/ss:w@rd"
+# Below the range from which the system gives ports out, so that one is still free after a restart. Each is given once,
+# and each of pytest's workers has its own.
+_ports = itertools.count(12_000 + 1000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 20))
 
 
 def free_port():
-    """Below the range from which the system gives ports out, so that it is still free after a restart."""
     while True:
-        with suppress(OSError), socket.create_server(("127.0.0.1", random.SystemRandom().randrange(12000, 32000))) as s:
-            return s.getsockname()[1]
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := next(_ports))):
+            return port
 
 
 class Server:
