@@ -11,7 +11,7 @@ from vsensor.core.windows import padded
 from vsensor.errors import VsensorError, listed
 from vsensor.recordings.filled import Filled, Heading
 from vsensor.recordings.matching import arranged, columns_of
-from vsensor.recordings.source import Piece, Source, piece_rows
+from vsensor.recordings.source import Piece, Source, on_rows, piece_rows
 
 
 class Backfill:
@@ -29,12 +29,12 @@ class Backfill:
         channels = [*card.channels, *(source.channels[at] for at in self.extra.values())]
         self.heading = Heading(channels, card.version, card.rate_hz, source.zoned)
         self._overrides = [Override(card.names.index(name), "virtual") for name in faulty]
-        self._memory, self._journal = b"", Journal.new(len(card.channels))
         self.last_entries: list[Entry] = []  # Those that are left when the recording has ended.
 
     def pieces(self) -> Iterator[tuple[Filled, list[Entry]]]:
         """Each piece, with the events that a stream would have logged by its end."""
         card, entries = self._engine.card, list[Entry]()
+        memory, journal = b"", Journal.new(len(card.channels))
         window, held, end, final = np.zeros((0, len(card.names)), np.float32), list[Piece](), 0, 0
         for piece, samples in self._stretches():
             is_last = samples is None
@@ -44,20 +44,19 @@ class Backfill:
                 window = np.concatenate([window, samples]) if end else padded(samples, card.history, 0)
                 end += len(samples)
             held = [Piece.joined([*held, piece])]
-            if (stop := end if is_last else end - card.lookahead) <= final and not is_last:
+            if (stop := end if is_last else end - card.lookahead) <= final:
                 continue
-            if stop > final:
-                block = Block(final, window, self._overrides, end=end if is_last else 2**62)
-                self._engine.run([track := Track([block], self._memory)])
-                self._memory, outcome, window = track.memory, track.results[0], window[stop - final :]
-                self._journal, logged = self._journal.after(outcome, card)
-                entries += logged
-                count, final = int(np.searchsorted(held[0].rows, stop)), stop
-                ready, held = held[0].part(slice(count)), [held[0].part(slice(count, None))]
-                if count:
-                    yield self._filled(ready, outcome), entries
-                    entries = []
-        self.last_entries = entries + self._journal.held_back(card)
+            block = Block(final, window, self._overrides, end=end if is_last else 2**62)
+            self._engine.run([track := Track([block], memory)])
+            memory, outcome, window = track.memory, track.results[0], window[stop - final :]
+            journal, logged = journal.after(outcome, card)
+            entries += logged
+            count, final = int(np.searchsorted(held[0].rows, stop)), stop
+            ready, held = held[0].part(slice(count)), [held[0].part(slice(count, None))]
+            if count:
+                yield self._filled(ready, outcome), entries
+                entries = []
+        self.last_entries = entries + journal.held_back(card)
 
     def _stretches(self) -> Iterator[tuple[Piece, Floats | None]]:
         """Consecutive rows of the grid, with the recording's rows among them. A long gap comes in parts."""
@@ -66,11 +65,7 @@ class Backfill:
             for start in range(end, end := int(piece.rows[-1]) + 1, step := 2 * piece_rows(len(names))):
                 stop = min(start + step, end)
                 part = piece.part(slice(*np.searchsorted(piece.rows, (start, stop))))
-                samples = arranged(part.values, names, self.columns)
-                if len(samples) < stop - start:
-                    samples, sparse = np.full((stop - start, len(names)), np.nan, np.float32), samples
-                    samples[part.rows - start] = sparse
-                yield part, samples
+                yield part, on_rows(part.rows - start, arranged(part.values, names, self.columns), stop - start)
         yield piece.part(slice(0)), None
 
     def _filled(self, piece: Piece, outcome: Results) -> Filled:

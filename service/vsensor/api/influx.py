@@ -35,13 +35,11 @@ def influx_routes(service: Service) -> APIRouter:
             payload = await asyncio.to_thread(_inflated, payload)
         if len(payload) > SMALL_BYTES and service.received.is_spent:
             raise Unavailable("The service holds as many large frames as it may. Try again.", "busy")
-        service.received.used += len(payload)
         try:
-            await service.ask(bucket, payload, precision)
+            with service.received.holding(len(payload)):
+                await service.ask(bucket, payload, precision)
         except VsensorError as error:
             return error_response(error, influx=True)
-        finally:
-            service.received.used -= len(payload)
         return Response(status_code=204)
 
     @router.get("/ping", status_code=204, include_in_schema=False)

@@ -1,5 +1,7 @@
 """How much a request, and all requests together, may make a process hold."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from starlette.exceptions import HTTPException
@@ -19,6 +21,14 @@ class Budget:
     @property
     def is_spent(self) -> bool:
         return self.used > 2**27
+
+    @contextmanager
+    def holding(self, size: int) -> Iterator[None]:
+        self.used += size
+        try:
+            yield
+        finally:
+            self.used -= size
 
 
 class LimitedBodies:

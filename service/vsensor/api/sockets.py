@@ -100,8 +100,7 @@ class _Gateway:
 
     async def _store_lines(self, payload: bytes) -> None:
         """Telegraf reads no reply and never resends, so the service itself tries again, while the socket waits."""
-        self._service.received.used += len(payload)
-        try:
+        with self._service.received.holding(len(payload)):
             for attempts_left in reversed(range(_LINES_ATTEMPTS)):
                 try:
                     await self._service.ask(self._stream, payload, self._precision)
@@ -113,8 +112,6 @@ class _Gateway:
                     if self._unsent.empty():
                         self._queue(text.encode_error(error), False)
                     return
-        finally:
-            self._service.received.used -= len(payload)
 
     async def _an_answer(self) -> None:
         self._answered.clear()

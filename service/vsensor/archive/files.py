@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vsensor.core.results import CELL, Integers, Results
+from vsensor.core.results import PACKED_CELL, Integers, Results
 from vsensor.errors import Conflict
 from vsensor.recordings import archived
 from vsensor.store.records import ABSENT, NULL, Bits, Stream
 
 Cells = NDArray[np.void]
-_PACKED = f"V{CELL.itemsize}"  # Fields copy slowly.
 
 
 def fill_from(path: Path, start: int, bits: Bits, cells: Cells, columns: slice = slice(None)) -> None:
@@ -30,8 +29,8 @@ def fill_from(path: Path, start: int, bits: Bits, cells: Cells, columns: slice =
     rows = indexes[found] - start
     bits[rows] = np.where(bits[rows] == ABSENT, old_bits[found], bits[rows])
     if len(cells):
-        packed = cells.view(_PACKED)
-        packed[rows] = np.where(cells["sigma"][rows] == 0, old_cells[found].view(_PACKED), packed[rows])
+        packed = cells.view(PACKED_CELL)
+        packed[rows] = np.where(cells["sigma"][rows] == 0, old_cells[found].view(PACKED_CELL), packed[rows])
 
 
 def write_rows(path: Path, stream: Stream, indexes: Integers, results: Results) -> None:

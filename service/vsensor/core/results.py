@@ -21,6 +21,7 @@ ALERTS = ("model_mismatch", "strong_motion")  # What can hold of a whole stream.
 
 _NAN = np.array(np.nan, np.float32)
 CELL = np.dtype([("estimate", "<f4"), ("sigma", "<f4"), ("source", "u1"), ("health", "u1")])
+PACKED_CELL = np.dtype(f"V{CELL.itemsize}")  # A view to copy cells by, since fields copy slowly.
 
 
 @dataclass(slots=True)

@@ -16,7 +16,7 @@ import orjson
 from numpy.typing import NDArray
 
 from vsensor.core.card import Channel
-from vsensor.core.results import CELL, HEALTHS, MEASURED, SOURCES, VIRTUAL, Floats, Integers, Results
+from vsensor.core.results import CELL, HEALTHS, MEASURED, PACKED_CELL, SOURCES, VIRTUAL, Floats, Integers, Results
 
 SUFFIXES = ("", ".measured", ".estimate", ".sigma", ".source", ".health")
 _CSV_ROWS = 4096
@@ -54,7 +54,7 @@ def arrow_columns(results: Results) -> Iterator[list[Any]]:
     """For each channel, an array for each of the `SUFFIXES`. NaN becomes null."""
     import pyarrow as pa
 
-    packed = np.ascontiguousarray(results.cells.view(f"V{CELL.itemsize}").T).view(CELL)  # Fields copy slowly.
+    packed = np.ascontiguousarray(results.cells.view(PACKED_CELL).T).view(CELL)
     for measured, cells in zip(np.ascontiguousarray(results.measured.T), packed, strict=True):
         estimate, sigma, source, health = (np.ascontiguousarray(cells[key]) for key in CELL.names or ())
         value = np.where(source == MEASURED, measured, np.where(source == VIRTUAL, estimate, np.float32("nan")))

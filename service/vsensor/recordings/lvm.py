@@ -7,10 +7,10 @@ import numpy as np
 
 from vsensor.recordings.clock import grid, plainest
 from vsensor.recordings.delimited import text_lines
-from vsensor.recordings.source import Reading, Source, parsing
+from vsensor.recordings.source import Reading, Source, on_rows, parsing
 from vsensor.recordings.stamps import of_texts
 from vsensor.recordings.table import row_place
-from vsensor.recordings.traces import Trace, joined, on_rows
+from vsensor.recordings.traces import Trace, joined
 
 
 def read_lvm(path: Path, reading: Reading) -> Source:
@@ -40,7 +40,11 @@ def read_lvm(path: Path, reading: Reading) -> Source:
         own = at - (times is not None)  # The headers have no entry for the first column of times.
         if times is not None and len(times) > 1 and reading.time_column != "none":
             placed = grid(times - times[0], row_place(0))
-            rate_hz, values, origin = placed.rate_hz or 1, on_rows(placed.rows, values[: len(times)]), times[0]
+            rate_hz, values, origin = (
+                placed.rate_hz or 1,
+                on_rows(placed.rows, values[: len(times)], placed.rows[-1] + 1),
+                times[0],
+            )
             doubt = max(doubt, placed.doubt)
         elif own >= min(len(steps), len(origins)) or not np.isfinite([steps[own], origins[own]]).all():
             raise ValueError(f"its header gives no Delta_X and X0 for {name!r}.")

@@ -9,7 +9,7 @@ import numpy as np
 
 from vsensor.core.card import Channel, Span, TrainingFile
 from vsensor.core.results import Flags, Floats
-from vsensor.recordings.source import Piece, Source
+from vsensor.recordings.source import Piece, Source, on_rows
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,9 @@ class Recording:
     @classmethod
     def of(cls, source: Source) -> "Recording":
         whole = Piece.joined([piece._replace(times=None, texts=None) for piece in source.pieces()])
-        data, sound, shape = whole.values, whole.sound, (whole.rows[-1] + 1, len(source.channels))
-        if len(data) < shape[0]:
-            data, sound = np.full(shape, np.nan, data.dtype), None if sound is None else np.zeros(shape, bool)
-            data[whole.rows] = whole.values
-            if sound is not None:
-                sound[whole.rows] = whole.sound
+        length = whole.rows[-1] + 1
+        data = on_rows(whole.rows, whole.values, length)
+        sound = None if whole.sound is None else on_rows(whole.rows, whole.sound, length, False)
         about = source.rate_hz, source.rate_doubt
         return cls(source.path, data, source.channels, *about, sound, source.span, source.files)
 

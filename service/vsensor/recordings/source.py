@@ -133,3 +133,12 @@ def in_pieces(
 def exact(values: NDArray[Any]) -> Floats:
     """As floats that keep every digit."""
     return values if values.dtype == np.float32 else values.astype(float)
+
+
+def on_rows(rows: Integers, values: NDArray[Any], length: int, blank: float = np.nan) -> NDArray[Any]:
+    """Values at their rows of a grid, and `blank` in the rows that are skipped."""
+    if len(values) >= length:
+        return values
+    spread = np.full((length, *values.shape[1:]), blank, values.dtype)
+    spread[rows] = values
+    return spread

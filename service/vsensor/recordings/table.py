@@ -69,13 +69,14 @@ class _Reader:
         parsed = [self._numbers(head, at) if k == "numbers" else head.columns[at] for at, k in enumerate(self._kinds)]
         self._roles: Roles = roles(table.names, table.units, self._kinds, parsed, reading.time_column)
         self._roles.left_out |= dict.fromkeys(unwanted, "is named by --leave-out")
+        self._head_moments: dict[tuple[int, ...], stamps.Moments] = {}  # By each clock that can be read.
         self._clock = self._choose_clock()
         self._healths = self._keep_measurements()
 
     def source(self, path: Path) -> Source:
         table, notes, start, zoned, found = self._table, self._table.notes, None, True, Grid(None, 0, np.arange(0))
         if self._clock:
-            moments = self._moments(self._clock, self._head)
+            moments = self._head_moments[self._clock]
             found = grid((moments.ns - moments.ns[0]) / 1e9, self._head.place, table.rate_hz or self._reading.rate)
             start, zoned = int(moments.ns[0]) + round(found.lead_s * 1e9) if moments.dated else None, moments.zoned
             notes += filter(None, [moments.note, found.note])
@@ -101,7 +102,8 @@ class _Reader:
         elapsed, failure = {}, None
         for clock in clocks:
             try:
-                elapsed[clock] = (ns := self._moments(clock, self._head).ns) - ns[0]
+                moments = self._head_moments[clock] = self._moments(clock, self._head)
+                elapsed[clock] = moments.ns - moments.ns[0]
             except ValueError as error:
                 failure = failure or error
         if failure and not elapsed:

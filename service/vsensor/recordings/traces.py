@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vsensor.core.card import Channel
-from vsensor.core.results import Floats, Integers
 from vsensor.errors import listed
 from vsensor.recordings.matching import plain, same_rate
 from vsensor.recordings.source import MAX_SKIPPED_ROWS, Reading, Source, exact, in_pieces
@@ -89,9 +88,3 @@ def _chosen(traces: Sequence[Trace], reading: Reading, left_out: dict[str, str])
         where = f"is at {rate_hz:g} Hz" + f" in the group {group!r}" * (group != best[0])
         left_out |= {trace.name: f"{where}, which {option} reads" for trace in others if trace.name not in names}
     return chosen
-
-
-def on_rows(rows: Integers, values: NDArray[Any]) -> Floats:
-    spread = np.full(rows[-1] + 1, np.nan, exact(values[:0]).dtype)
-    spread[rows] = values
-    return spread

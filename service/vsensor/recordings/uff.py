@@ -8,9 +8,9 @@ import numpy as np
 import pyuff
 
 from vsensor.recordings.clock import grid, plainest
-from vsensor.recordings.source import Reading, Source, parsing
+from vsensor.recordings.source import Reading, Source, exact, on_rows, parsing
 from vsensor.recordings.table import row_place
-from vsensor.recordings.traces import Trace, joined, on_rows
+from vsensor.recordings.traces import Trace, joined
 
 _STEP_DOUBT = 5e-6  # The step has six digits.
 _TIME_RESPONSE, _GENERAL, _TIME = 1, 0, 17
@@ -45,7 +45,7 @@ def read_uff(path: Path, reading: Reading) -> Source:
         else:
             start_s = found["x"][0]
             placed = grid(np.asarray(found["x"], float) - start_s, row_place(0))
-            rate_hz, values = placed.rate_hz or 1, on_rows(placed.rows, values)
+            rate_hz, values = placed.rate_hz or 1, on_rows(placed.rows, exact(values), placed.rows[-1] + 1)
         dates.add(found["id3"].strip())
         traces.append(Trace(name, unit, rate_hz, values, round(start_s * 1e9)))
     origin = None
