@@ -14,6 +14,7 @@ lint: .venv/has-all
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npx --yes @biomejs/biome@2.6.12 ci --error-on-warnings
 
 endure: .venv/has-all
 	$(BIN)/pytest -q -m long

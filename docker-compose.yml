@@ -64,11 +64,38 @@ services:
         condition: service_healthy
     restart: on-failure
 
+  grafana:
+    profiles: [grafana]
+    image: docker.io/grafana/grafana:12.3.0
+    user: "10001:0" # The owner of the tokens, in the group that owns Grafana's folders.
+    entrypoint:
+      - sh
+      - -ec
+      - |
+        export VSENSOR_READ_TOKEN="$${VSENSOR_READ_TOKEN:-$$(cat /tokens/read)}"
+        GF_SECURITY_ADMIN_PASSWORD="$$VSENSOR_READ_TOKEN" exec /run.sh
+    environment:
+      VSENSOR_READ_TOKEN: ${VSENSOR_READ_TOKEN:-}
+      GF_PLUGINS_PREINSTALL_SYNC: yesoreyeram-infinity-datasource
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/provisioning/dashboards/vsensor.json
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+    ports:
+      - 127.0.0.1:${VSENSOR_GRAFANA_PORT:-3000}:3000
+    volumes:
+      - ./deploy/grafana:/etc/grafana/provisioning:ro
+      - grafana:/var/lib/grafana
+      - tokens:/tokens:ro
+    depends_on:
+      vsensor:
+        condition: service_healthy
+    restart: unless-stopped
+
 networks:
   store:
     internal: true # Redis has no password, so only the service can reach it.
 
 volumes:
   data:
+  grafana:
   redis:
   tokens:

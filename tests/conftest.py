@@ -34,6 +34,17 @@ def models(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def odd_model(tmp_path_factory):
+    """A bundle whose names and unit mean something to a page, a URL or a format; and those names."""
+    names, folder = (
+        ["<img src=x onerror=alert(1)>", "x/series", 'µε {x}:"a", b?#\\', "__proto__"],
+        tmp_path_factory.mktemp("odd"),
+    )
+    vsensor("train", save(folder / "r.npz", vibration(6000), names, unit="<b>g</b>"), "--out", folder / "odd")
+    return folder / "odd", names
+
+
+@pytest.fixture(scope="session")
 def redis_url(tmp_path_factory):
     with embedded_server(tmp_path_factory.mktemp("redis")) as url:
         yield url

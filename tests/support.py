@@ -28,7 +28,9 @@ ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the shared recordings are absent")
 NAMES = ["a", "b", "c", "d"]
-ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("VSENSOR_")}
+ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("VSENSOR_")} | {
+    "BROWSER": "true"
+}
 
 
 def vsensor(*words, env=None, fails=False):

@@ -31,7 +31,9 @@ def test_every_route_and_socket_checks_its_token(redis_url):
             statuses = [service.http.request(method, url, headers=bearer(token)).status_code for token in tokens]
             refusals = [status if status in (401, 403) else None for status in statuses]
             expected = (
-                [401, 401, None if method == "get" else 403, None] if path.startswith(("/v1", "/api")) else [None] * 4
+                [401, 401, None if method == "get" else 403, None]
+                if path.startswith(("/v1", "/api", "/metrics"))
+                else [None] * 4
             )
             assert refusals == expected, (method, path)
         for route, expected in (("ingest", [401, 401, 403, 101]), ("live", [401, 401, 101, 101])):

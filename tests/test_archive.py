@@ -19,6 +19,7 @@ from servers import Server
 from support import NAMES, Service, assert_equals_fill, frame, read_csv, service_parts, until, vibration, vsensor
 from vsensor.archive import keeper as keeping
 from vsensor.archive import mover
+from vsensor.archive.overview import Overview
 from vsensor.core.card import Channel
 from vsensor.core.results import Results
 from vsensor.errors import TooLarge, Unavailable, VsensorError
@@ -60,8 +61,8 @@ class Site:
         return list(self.store.ledgers.holdings(self.name).marks)
 
     def series(self, channel, points=100_000, since=None):
-        rows = series.series(self.history, self.stream, channel, since, None, points)
-        return [[str(value) for value in row.values()] for row in rows]
+        columns = series.series(Overview(self.history), self.stream, channel, since, None, points)
+        return [list(map(str, row)) for row in zip(*columns.values(), strict=True)]
 
 
 @pytest.fixture(scope="module")
@@ -170,7 +171,8 @@ def test_size_bounds_redis_too_and_a_query_has_a_limit(models, redis_url, tmp_pa
     site.send(0, 20_000)
     site.archive()
     assert len(site.chunks()) == 8  # Each is 57 kB.
-    monkeypatch.setattr(series, "MAX_STORED_ROWS", 10_000)
+    monkeypatch.setattr(series, "MAX_READ_ROWS", 10_000)
+    monkeypatch.setattr(series, "MAX_STORED_ROWS", 15_000)
     assert 8000 < len(site.series("a")) <= 10_000
     with pytest.raises(TooLarge, match="Narrow it"):
         site.series("a", since=START)

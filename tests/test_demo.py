@@ -20,7 +20,9 @@ def test_the_demo_runs_from_a_wheel_without_tensorflow(tmp_path):
     where = [sys.executable, "-c", "from vsensor.settings import SHIPPED_MODELS as m; print(m)"]
     assert subprocess.check_output(where, env=ENVIRONMENT | env, text=True).startswith(str(site))
 
-    errors = last_errors(vsensor("demo", "--port", 0, "--seconds", 5, env=env))
+    browser = f"sh -c 'curl -fsS --noproxy \"*\" $0 > {tmp_path}/page' %s"
+    errors = last_errors(vsensor("demo", "--port", 0, "--seconds", 5, env=env | {"BROWSER": browser}))
+    assert "<title>vsensor</title>" in (tmp_path / "page").read_text()
     assert errors.keys() == {"six-dof", "beam", "frame"}
     assert max(errors.values()) < 0.3
 

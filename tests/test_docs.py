@@ -42,6 +42,6 @@ def test_links_lead_somewhere(page):
 
 def test_compose_publishes_on_loopback_only_and_keeps_rows_on_disk():
     services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
-    assert [port.split(":")[0] for service in services.values() for port in service.get("ports", [])] == ["127.0.0.1"]
+    assert {port.split(":")[0] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
     assert "--appendonly yes --appendfsync always" in " ".join(services["redis"]["command"])
     assert services["redis"]["volumes"] == ["redis:/data"]

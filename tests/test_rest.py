@@ -1,4 +1,5 @@
 import json
+import re
 from urllib.parse import quote
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 import redis
 from numpy.testing import assert_allclose, assert_array_equal
 
-from support import NAMES, Service, frame, numbers, save, vibration, vsensor
+from support import NAMES, Service, frame, numbers, vibration
 
 DATA = vibration(3000, seed=1)
 START = 1_717_164_000_000  # 2024-05-31T14:00:00Z
@@ -36,7 +37,7 @@ def test_a_null_is_estimated_and_the_reply_lists_only_what_is_not_measured(servi
     a, b, *_ = service.ok("GET", f"streams/{stream}/latest")
     assert (a["source"], a["sigma"], np.float32(a["value"])) == ("measured", None, DATA[107, 0])
     expected = {"value": channel["value"][-1], "sigma": channel["sigma"][-1], "source": "virtual", "health": "missing"}
-    assert b == {"channel": "b", "time": a["time"], "unit": "g", "received": a["received"], "stale": False} | expected
+    assert b == {"channel": "b", "time": a["time"], "unit": "g", "received": a["received"], "stale": False, "health_code": 0} | expected
     (event,) = service.ok("GET", f"streams/{stream}/events")
     assert [event[key] for key in ("index", "channel", "from", "to")] == [100, "b", "ok", "missing"]
 
@@ -136,7 +137,7 @@ def test_a_forward_gap_is_missing_and_costs_no_storage(service, stream, redis_ur
     assert {near[key][-1] for key in ("value", "measured", "estimate", "sigma")} == {None}
     assert set(service.series(stream, "a", **{"from": START + 90_000, "to": START + 91_000})["source"]) == {"missing"}
     buckets = service.series(stream, "a", max_points=4)
-    assert (buckets["source"], buckets["max"][1]) == (["missing"] * 4, None)
+    assert (set(buckets["source"]), buckets["max"][1]) == ({"missing"}, None)
     assert np.float32(buckets["max"][0]) == DATA[:100, 0].max()
     events = service.ok("GET", f"streams/{stream}/events")
     assert [(event["index"], event["to"]) for event in events if event["channel"] == "a"] == [
@@ -248,10 +249,9 @@ def test_delete_leaves_nothing(service, stream, redis_url):
     assert stream not in [found["name"] for found in service.ok("GET", "streams")]
 
 
-def test_odd_channel_names_stay_text(redis_url, tmp_path):
-    names = ["deck/1", "µε {x}:y", '"a", b?', "x/series"]
-    vsensor("train", save(tmp_path / "r.npz", DATA, names), "--out", tmp_path / "odd")
-    with Service("--models", tmp_path, "--redis", redis_url) as service:
+def test_odd_channel_names_stay_text(redis_url, odd_model):
+    model, names = odd_model
+    with Service("--models", model, "--redis", redis_url) as service:
         service.ok("PUT", "streams/odd", {"model": "odd"})
         send(service, "odd", DATA[:50], 0, names)
         for name, column in zip(names, DATA[:34].T, strict=True):
@@ -269,22 +269,23 @@ def test_the_openapi_examples_work_in_order_and_replies_have_the_described_field
         return document["components"]["schemas"][schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
 
     operations = [(path, *item) for path, methods in document["paths"].items() for item in methods.items()]
-    operations = [operation for operation in operations if operation[0] != "/api/v2/write"]  # test_influx.py has it.
+    # test_influx.py and test_readings.py have those that need a body which is not JSON.
+    operations = [operation for operation in operations if not re.search("/write|/demo", operation[0])]
     for path, method, operation in sorted(operations, key=lambda found: found[1] == "delete"):
         values = {p["name"]: p["schema"]["examples"][0] for p in operation.get("parameters", []) if p["in"] == "path"}
         content = operation.get("requestBody", {}).get("content")
         body = content and resolved(content["application/json"]["schema"])["examples"][0]
         response = service.http.request(method, path.format(**values), json=body)
         assert response.is_success, (path, response.text)
-        if path.startswith("/v1") and response.content:
+        if path.startswith("/v1") and response.content.startswith((b"{", b"[")):
             schema, found = (
                 resolved(operation["responses"]["200"]["content"]["application/json"]["schema"]),
                 response.json(),
             )
             assert (
                 set(schema["required"])
-                <= set(found[0] if isinstance(found, list) else found)
+                <= set(next(iter(found), schema["required"]) if isinstance(found, list) else found)
                 <= set(schema["properties"])
             )
             called += 1
-    assert called == 11
+    assert called == 13

@@ -1,4 +1,4 @@
-"""The Python client. docs/client.md shows how a gateway uses it."""
+"""The Python client. docs/gateways.md shows how a gateway uses it."""
 
 import json
 import logging
@@ -49,11 +49,12 @@ class Client:
         self._local = is_loopback(parts.hostname)  # The environment's proxy cannot reach this machine's loopback.
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
 
-    def call(self, method: str, stream: str, body: object = None, **query: str) -> Any:
-        """GET, PUT or DELETE a stream."""
-        data = None if body is None else json.dumps(body).encode()
-        headers = self._headers | {"Content-Type": "application/json"}
-        request = urllib.request.Request(f"http{self._url(stream)}?{urlencode(query)}", data, headers, method=method)
+    def call(self, method: str, stream: str, body: object = None, route: str = "", **query: str) -> Any:
+        """Call a stream, or one of its routes. A body of bytes is sent as it is, and any other as JSON."""
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        headers = self._headers | {"Content-Type": "application/octet-stream" if data is body else "application/json"}
+        url = f"http{self._url(stream)}{quote(route and f'/{route}')}?{urlencode(query)}"
+        request = urllib.request.Request(url, data, headers, method=method)
         try:
             opener = urllib.request.build_opener(urllib.request.ProxyHandler({} if self._local else None))
             with opener.open(request, timeout=_TIMEOUT_S) as response:

@@ -1,4 +1,4 @@
-"""`vsensor fill` from Python, for an array or a DataFrame. docs/python.md has examples."""
+"""`vsensor fill` from Python, for an array or a DataFrame. docs/files.md has examples."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace

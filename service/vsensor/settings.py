@@ -7,6 +7,18 @@ from pathlib import Path
 _PACKAGE = Path(__file__).parent
 # A wheel carries the shipped models inside the package, and a checkout has them at its root.
 SHIPPED_MODELS = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parents[1] / "models"
+# A JSON object a line on standard error, and only for what is wrong.
+_FIELDS = {
+    "fmt": ["levelname", "name", "process", "message"],
+    "rename_fields": {"levelname": "level", "name": "logger"},
+}
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"json": {"()": "pythonjsonlogger.json.JsonFormatter", "timestamp": "time", **_FIELDS}},
+    "handlers": {"json": {"class": "logging.StreamHandler", "formatter": "json"}},
+    "root": {"handlers": ["json"], "level": "WARNING"},
+}
 
 
 @dataclass(frozen=True)

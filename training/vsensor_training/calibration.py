@@ -8,10 +8,9 @@ import numpy as np
 from vsensor.core.card import Law
 from vsensor.core.engine import Engine
 from vsensor.core.filters import convolve, shares, solve
-from vsensor.core.results import Floats
+from vsensor.core.results import BAND_SIGMAS, Floats
 from vsensor_training.peaks import Run, fit_peaks
 from vsensor_training.problem import CHOOSING, Choice, Problem, training_sums
-from vsensor_training.scores import BAND_SIGMAS
 from vsensor_training.tolerances import fit_tolerance, healthy_steps
 from vsensor_training.trials import affordable_rows, rows_of, stretches, trial
 from vsensor_training.tuning import validation_fits

@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 from html import escape
 
 import numpy as np
-from scipy.signal import welch
 
-from vsensor.core.results import Floats
-from vsensor_training.scores import BAND_SIGMAS
+from vsensor.core.results import BAND_SIGMAS, Floats
+from vsensor.core.spectra import spectrum
 
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 520, 210, 62, 22, 36
 _SHOWN_ROWS = 240
@@ -52,7 +51,7 @@ def time_plot(truth: Floats, estimate: Floats, sigma: Floats, rate_hz: float, un
 def spectrum_plot(truth: Floats, estimate: Floats, rate_hz: float, unit: str) -> str:
     scored = np.isfinite(estimate - truth)
     both = np.array([truth[scored], estimate[scored]])
-    frequencies, densities = welch(both, rate_hz, nperseg=min(512, both.shape[1]))
+    frequencies, densities = spectrum(both, rate_hz)
     truth, estimate = np.log10(np.maximum(densities, max(densities.max() * 1e-9, 1e-300)))
     return _plot(frequencies, truth, estimate, None, "Hz", f"({unit or 'unit'})²/Hz", lambda power: f"{10**power:.0e}")
 

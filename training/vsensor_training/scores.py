@@ -9,12 +9,11 @@ import rainflow
 from vsensor.core.card import Score
 from vsensor.core.engine import Engine
 from vsensor.core.filters import convolve, solve
-from vsensor.core.results import Floats
+from vsensor.core.results import BAND_SIGMAS, Floats
 from vsensor.runtime.bundle import Bundle
 from vsensor_training.conditioning import in_band
 from vsensor_training.trials import Stretch, rows_of, trial
 
-BAND_SIGMAS = 1.96  # The 95% band.
 WOHLER_EXPONENT = 3  # The slope of welded steel's S-N curve.
 
 

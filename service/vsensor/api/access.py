@@ -9,12 +9,13 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from vsensor.api.page import PAGE_FILES
 from vsensor.api.responses import error_response
 from vsensor.errors import VsensorError
 from vsensor.settings import Settings, is_loopback
 
 SUBPROTOCOL = "vsensor"
-_OPEN = {"/healthz", "/readyz", "/ping", "/docs", "/openapi.json"}
+_OPEN = {"/healthz", "/readyz", "/ping", "/docs", "/openapi.json", *PAGE_FILES}
 
 
 class Access:

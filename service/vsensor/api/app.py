@@ -13,8 +13,12 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 
 from vsensor.api.access import Access
+from vsensor.api.demo import demo_routes
 from vsensor.api.influx import influx_routes
 from vsensor.api.limits import LimitedBodies
+from vsensor.api.metrics import metrics_routes
+from vsensor.api.page import page_routes
+from vsensor.api.readings import reading_routes
 from vsensor.api.responses import error_response
 from vsensor.api.routes import rest_routes
 from vsensor.api.schemas import ErrorReply
@@ -53,9 +57,9 @@ def create_app(settings: Settings) -> FastAPI:
             allow_headers=headers,
             allow_private_network=True,
         )
-    app.include_router(rest_routes(service))
-    app.include_router(influx_routes(service))
-    app.include_router(socket_routes(service))
+    for routes in (rest_routes, reading_routes, demo_routes, influx_routes, socket_routes, metrics_routes):
+        app.include_router(routes(service))
+    app.include_router(page_routes())
 
     @app.get("/healthz")
     async def alive() -> dict[str, str]:
@@ -64,8 +68,7 @@ def create_app(settings: Settings) -> FastAPI:
     @app.get("/readyz", responses={503: {"model": ErrorReply}})
     def ready() -> dict[str, str]:
         """Whether frames can be stored now. Every model has run once by the time that this answers."""
-        service.keeper.check()
-        service.store.redis.probe()
+        service.check()
         return {"status": "ready"}
 
     @app.exception_handler(VsensorError)

@@ -20,8 +20,7 @@ _LINES = {"type": "string", "examples": ["rig dof1=900,dof2=1800 171716400000000
 
 
 def influx_routes(service: Service) -> APIRouter:
-    error = {"model": schemas.ErrorReply}
-    router = APIRouter(responses={"4XX": error, 503: error})
+    router = APIRouter(responses=schemas.REFUSALS)
 
     @router.post(
         "/api/v2/write", status_code=204, openapi_extra={"requestBody": {"content": {"text/plain": {"schema": _LINES}}}}

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import time
 from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
+from vsensor.api.counters import count_stored
 from vsensor.api.sequence import Sequencer
 from vsensor.errors import Unavailable, VsensorError
 from vsensor.streams.frames import Frame, Points, Reply
@@ -33,6 +35,7 @@ class Job:
     deliver: Callable[[Answer], object]
     sequencer: Sequencer | None = None  # That of its socket.
     decoded: Frame | Points | VsensorError | None = None
+    came: float = field(default_factory=time.perf_counter)
 
     def frame(self) -> Frame | Points | VsensorError:
         """A job may be left for a later batch. It is decoded once, and a refusal stands."""
@@ -80,6 +83,7 @@ class Lane:
                 logger.exception("A batch of frames failed.")
                 failure = VsensorError("The service failed on this frame; its log has the cause.", "internal")
                 answers = [failure] * len(batch)
+            count_stored([job.came for job, answer in zip(batch, answers, strict=True) if isinstance(answer, bytes)])
             for job, answer in zip(batch, answers, strict=True):
                 if answer is not None:
                     self._release(job).deliver(answer)

@@ -9,9 +9,10 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
 from vsensor.api.limits import SMALL_BYTES, Budget
+from vsensor.api.responses import refusal
 from vsensor.errors import TooLarge, Unavailable, VsensorError
+from vsensor.settings import LOGGING
 from vsensor.streams.frames import MAX_FRAME_BYTES
-from vsensor.wire import text
 
 RESTARTING = 1012
 _MAX_HEAD_BYTES, _PATIENCE_S = 2**16, 30
@@ -23,7 +24,7 @@ def uvicorn_options(max_connections: int) -> dict[str, Any]:
         "ws": _Socket,
         "ws_per_message_deflate": False,  # It costs many times the CPU of the frame itself.
         "ws_max_size": MAX_FRAME_BYTES,
-        "log_level": "warning",
+        "log_config": LOGGING,
         "access_log": False,
         "timeout_graceful_shutdown": 8,  # Docker kills after 10 s.
     }
@@ -78,7 +79,7 @@ class _Http(HttpToolsProtocol):
         self._timer = None if seconds is None else self.loop.call_later(seconds, self.transport.abort)
 
     def _refuse(self, status: int, error: VsensorError) -> None:
-        body = text.encode_error(error)
+        body = refusal(error)
         head = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n" % len(body)
         self.transport.write(STATUS_LINE[status] + head + b"retry-after: 1\r\n" * (status == 503) + b"\r\n" + body)
         self.transport.close()

@@ -1,29 +1,22 @@
-"""The REST routes. Those that read are plain functions, which FastAPI runs outside the event loop."""
+"""The routes of models, streams and frames. FastAPI runs the plain functions outside the event loop."""
 
 import asyncio
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
-import anyio
-from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import HTMLResponse
 
 from vsensor.api import schemas
 from vsensor.api.responses import json_response
+from vsensor.api.schemas import ChannelName, ModelName, StreamName
 from vsensor.api.service import Service
 from vsensor.store.records import Offset
 from vsensor.streams import control, views
-from vsensor.streams.series import series
 from vsensor.wire import text
 
-MAX_POINTS = 100_000
-_QUERIES_AT_ONCE = 4  # More would only take memory, and the threads that other routes need.
-_BINARY = "application/octet-stream"
-_TIME = "Epoch milliseconds, or ISO 8601 with a zone. Included."
-
-ModelName = Annotated[str, Path(examples=["six-dof"])]
-StreamName = Annotated[str, Path(examples=["rig"])]
-ChannelName = Annotated[str, Path(examples=["dof4"])]
-
+# A report is the bundle's own HTML, so it gets no script, no network and none of this origin's rights.
+_REPORT_POLICY = {"Content-Security-Policy": "sandbox; default-src 'none'; style-src 'unsafe-inline'"}
 _FRAME_EXAMPLE = {
     "index": 0,
     "samples": {f"dof{n}": [None] * 3 if n == 4 else [900.0 * n, 700.0 * n, 400.0 * n] for n in range(1, 7)},
@@ -32,16 +25,14 @@ _FRAME_BODY = {
     "required": True,
     "content": {
         "application/json": {"schema": text.FrameBody.model_json_schema() | {"examples": [_FRAME_EXAMPLE]}},
-        _BINARY: {"schema": {"type": "string", "format": "binary"}},
+        schemas.BINARY: {"schema": {"type": "string", "format": "binary"}},
     },
 }
 
 
 def rest_routes(service: Service) -> APIRouter:
-    error: dict[str, Any] = {"model": schemas.ErrorReply, "description": "Refused. The message names the cause."}
-    router = APIRouter(prefix="/v1", responses={"4XX": error, 503: error | {"description": "Refused for now. Retry."}})
+    router = APIRouter(prefix="/v1", responses=schemas.REFUSALS)
     store, history, models = service.store, service.history, service.models
-    queries = anyio.CapacityLimiter(_QUERIES_AT_ONCE)
 
     def named_card(name: str, version: str | None = None) -> dict[str, Any]:
         problem = models.offers[name].problem if name in models.offers and not version else None
@@ -55,6 +46,11 @@ def rest_routes(service: Service) -> APIRouter:
     def get_model(name: ModelName, version: str | None = None) -> Response:
         """The card of the present version, or of one that was served before."""
         return json_response(named_card(name, version))
+
+    @router.get("/models/{name}/report", responses={200: {"content": {"text/html": {}}}})
+    def get_report(name: ModelName, version: str | None = None) -> Response:
+        """The held-out scores and plots that training wrote."""
+        return HTMLResponse(models.report(name, version), headers=_REPORT_POLICY)
 
     @router.put("/streams/{stream}", response_model=schemas.StreamInfo)
     async def put_stream(stream: StreamName, body: schemas.StreamBody) -> Response:
@@ -70,40 +66,17 @@ def rest_routes(service: Service) -> APIRouter:
     )
     async def post_samples(stream: StreamName, request: Request) -> Response:
         """Store a frame and return the rows that it made final. A binary frame gets a binary reply."""
-        is_binary = request.headers.get("content-type", "").startswith(_BINARY)
+        is_binary = request.headers.get("content-type", "").startswith(schemas.BINARY)
         answer = await service.ask(stream, await request.body(), "binary" if is_binary else "json")
-        return Response(answer, media_type=_BINARY if is_binary else "application/json")
+        return Response(answer, media_type=schemas.BINARY if is_binary else "application/json")
 
     @router.get("/streams", response_model=list[schemas.StreamInfo])
     def list_streams() -> Response:
-        return json_response([views.describe(found) for name in store.names() if (found := store.load(name))])
+        return json_response([views.describe(found) for found in store.load_all()])
 
     @router.get("/streams/{stream}", response_model=schemas.StreamInfo)
     def get_stream(stream: StreamName) -> Response:
         return json_response(views.describe(control.existing(store, stream)))
-
-    @router.get("/streams/{stream}/latest", response_model=list[schemas.LatestRow])
-    def get_latest(stream: StreamName) -> Response:
-        """Each channel in the last final row."""
-        return json_response(views.latest(history, control.existing(store, stream)))
-
-    @router.get("/streams/{stream}/channels/{channel:path}/series", response_model=list[schemas.SeriesRow])
-    async def get_series(
-        stream: StreamName,
-        channel: ChannelName,
-        start: Annotated[str | None, Query(alias="from", description=_TIME)] = None,
-        to: Annotated[str | None, Query(description=_TIME)] = None,
-        max_points: Annotated[int, Query(ge=1, le=MAX_POINTS)] = 2000,
-    ) -> Response:
-        """Final rows. Past `max_points`, buckets with `min` and `max`, marked by their worst source."""
-        from_ms, to_ms = (
-            text.parse_time(value, f"`{key}`") if value else None for key, value in (("from", start), ("to", to))
-        )
-
-        def answer() -> Response:
-            return json_response(series(history, control.existing(store, stream), channel, from_ms, to_ms, max_points))
-
-        return await anyio.to_thread.run_sync(answer, limiter=queries)
 
     @router.put("/streams/{stream}/channels/{channel:path}", response_model=schemas.StreamChannel)
     async def put_mode(stream: StreamName, channel: ChannelName, body: schemas.ModeBody) -> Response:
@@ -116,17 +89,6 @@ def rest_routes(service: Service) -> APIRouter:
         """The way on for a gateway whose clock or count has gone back for good."""
         put = partial(control.set_clock, store, stream, body.channels, Offset(body.index_offset, body.time_offset_ms))
         return json_response(views.describe(await service.change(stream, put)))
-
-    @router.get("/streams/{stream}/events", response_model=list[schemas.Event])
-    def get_events(
-        stream: StreamName,
-        after: Annotated[
-            int | None, Query(ge=0, le=2**32, description="An id. Without it, the newest are given.")
-        ] = None,
-        limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
-    ) -> Response:
-        """Changes of health, mode, model and clock, in the order in which they were stored."""
-        return json_response(history.events(control.existing(store, stream), after, limit))
 
     @router.delete("/streams/{stream}", status_code=204)
     async def delete_stream(stream: StreamName, purge: bool = False) -> None:

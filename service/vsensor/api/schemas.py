@@ -1,13 +1,20 @@
-"""Request bodies, and the shapes of replies for the OpenAPI description."""
+"""Request bodies and parameters, and the shapes of replies for the OpenAPI description."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
+from fastapi import Path
 from pydantic import BaseModel, ConfigDict, Field
 
 from vsensor.core.card import Card
 from vsensor.core.results import Mode
+from vsensor.streams.demo import Fault
 from vsensor.streams.frames import MAX_INDEX, MAX_TIME_MS
 
+BINARY = "application/octet-stream"
+ModelName = Annotated[str, Path(examples=["six-dof"])]
+StreamName = Annotated[str, Path(examples=["rig"])]
+ChannelName = Annotated[str, Path(examples=["dof4"])]
+Alert = Literal["model_mismatch", "strong_motion"]
 Source = Literal["measured", "virtual", "missing"]
 Health = Literal["ok", "suspect", "missing", "stuck", "clipped", "out_of_range", "disabled"]
 
@@ -52,6 +59,9 @@ class StreamChannel(BaseModel):
     unit: str
     stored: int = Field(description="One past this channel's last row.")
     mode: Mode
+    health: Health = Field(description="In the last final row.")
+    changes: int = Field(description="Of health, since it was last steady for five minutes.")
+    changed: float | None = Field(description="The time of the last of those.")
     index_offset: int
     time_offset_ms: float
 
@@ -70,9 +80,12 @@ class StreamInfo(Freshness):
     wait_seconds: float
     stale_seconds: float
     start: float | None = Field(description="The time of row 0, in epoch milliseconds.")
+    first: float | None = Field(alias="from", description="The time of the first row that is served.")
+    to: float | None = Field(description="That of the last.")
     stored: int = Field(description="One past the last row of the leading channel.")
     final: int = Field(description="The rows before this one are served.")
-    alerts: list[Literal["model_mismatch", "strong_motion"]] = Field(description="Those that hold at the last row.")
+    alerts: list[Alert] = Field(description="Those that hold at the last row.")
+    recent_alerts: list[Alert] = Field(description="Those that have held in the last five minutes of rows.")
     channels: list[StreamChannel]
 
 
@@ -96,6 +109,7 @@ class LatestRow(Freshness):
     sigma: float | None = Field(description="The error of a virtual value; otherwise null.")
     source: Source
     health: Health
+    health_code: int = Field(description="A number to colour by.")
 
 
 class SeriesRow(BaseModel):
@@ -109,6 +123,35 @@ class SeriesRow(BaseModel):
     model: str = Field(description="The model's version.")
     min: float | None = Field(None, description="Only in buckets.")
     max: float | None = Field(None, description="Only in buckets.")
+
+
+class SpectrumRow(BaseModel):
+    frequency: float
+    measured: float | None = Field(description="The power density of what the sensor sent, in unit squared per Hz.")
+    estimate: float | None
+
+
+class Scalogram(BaseModel):
+    frequency: list[float]
+    time: list[float] = Field(description="The start of each column.")
+    source: list[Source] = Field(description="Each column's worst.")
+    amplitude: list[list[float | None]] = Field(description="Of `value`, by time and then by frequency.")
+
+
+class FaultBody(BaseModel):
+    model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"fault": "cut"}]})
+
+    fault: Fault | None = Field(description="Null mends the sensor.")
+
+
+class Demo(BaseModel):
+    simulated: bool = Field(description="Whether a simulator has given this stream's truth.")
+    faults: dict[str, Fault] = Field(description="By channel.")
+
+
+class TruthRow(BaseModel):
+    time: float
+    value: float | None
 
 
 class Event(BaseModel):
@@ -130,3 +173,9 @@ class ErrorDetail(BaseModel):
 
 class ErrorReply(BaseModel):
     error: ErrorDetail
+
+
+REFUSALS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": ErrorReply, "description": "Refused. The message names the cause."},
+    503: {"model": ErrorReply, "description": "Refused for now. Retry."},
+}

@@ -32,6 +32,11 @@ class Service:
         self._lanes = Lane(Ingest(self.history, self.models, self.keeper, wait=False), slow, bulk), slow, bulk
         self.submit = self._lanes[0].submit
 
+    def check(self) -> None:
+        """Raise unless frames can be stored now."""
+        self.keeper.check()
+        self.store.redis.probe()
+
     async def ask(self, stream: str, payload: bytes, form: str) -> bytes:
         """One frame's reply."""
         answers: asyncio.Queue[Answer] = asyncio.Queue()

@@ -15,6 +15,7 @@ from vsensor.api.influx import Precision
 from vsensor.api.lanes import Answer, Job
 from vsensor.api.limits import SMALL_BYTES
 from vsensor.api.protocols import RESTARTING
+from vsensor.api.responses import refusal
 from vsensor.api.sequence import Sequencer
 from vsensor.api.service import Service
 from vsensor.errors import NotFound, Unavailable, VsensorError
@@ -109,8 +110,8 @@ class _Gateway:
                     if isinstance(error, Unavailable) and attempts_left:
                         await asyncio.sleep(1)
                         continue
-                    if self._unsent.empty():
-                        self._queue(text.encode_error(error), False)
+                    if (body := refusal(error)) and self._unsent.empty():
+                        self._queue(body, False)
                     return
 
     async def _an_answer(self) -> None:
@@ -133,7 +134,7 @@ class _Gateway:
             self._overrun.set()
         if not self._overrun.is_set():
             if isinstance(answer, VsensorError):
-                self._queue(text.encode_error(answer), False)
+                self._queue(refusal(answer), False)
             else:
                 self._queue(answer, job.form == "binary")
         self._answered.set()
@@ -179,7 +180,7 @@ async def _accept(socket: WebSocket) -> None:
 async def _close(socket: WebSocket, code: int, error: VsensorError | None = None) -> None:
     with suppress(WebSocketDisconnect):
         if error:
-            await socket.send_text(text.encode_error(error).decode())
+            await socket.send_text(refusal(error).decode())
         await socket.close(code)
 
 

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from vsensor.archive.appendix import write_summaries
 from vsensor.core.results import PACKED_CELL, Integers, Results
+from vsensor.core.summaries import at_each_size
 from vsensor.errors import Conflict
 from vsensor.recordings import archived
 from vsensor.store.records import ABSENT, NULL, Bits, Stream
@@ -33,16 +35,20 @@ def fill_from(path: Path, start: int, bits: Bits, cells: Cells, columns: slice =
         packed[rows] = np.where(cells["sigma"][rows] == 0, old_cells[found].view(PACKED_CELL), packed[rows])
 
 
-def write_rows(path: Path, stream: Stream, indexes: Integers, results: Results) -> None:
-    config = stream.config
+def write_rows(path: Path, stream: Stream, whole: Results, stored: Integers) -> None:
+    """A segment's file, which has the rows at the places `stored`."""
+    config, results, indexes = stream.config, whole, whole.index + stored
+    if len(stored) < len(whole.cells):
+        results = Results(whole.index, whole.measured.take(stored, 0), whole.cells.take(stored, 0))
     assert config.start_ms is not None
     about = archived.About(
         stream=stream.name, id=config.id, rate_hz=config.rate_hz, start_ms=config.start_ms, channels=config.channels
     )
-    spans = np.searchsorted([span.index for span in config.models], indexes, "right") - 1
+    spans = np.searchsorted(config.model_starts, indexes, "right") - 1
     versions, codes = np.unique([span.version for span in config.models], return_inverse=True)
     rows = archived.Rows(about, indexes, results, results.measured.view(np.uint32) != ABSENT)
     archived.write_rows(path, rows, versions.tolist(), codes[spans])
+    write_summaries(path, at_each_size(whole, config.model_starts))
 
 
 def write_events(path: Path, events: list[dict[str, Any]]) -> None:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,14 @@ from vsensor.store.records import Stream
 
 EVENTS_A_FILE = 1000
 _ROOM_CHECK_S = 0.1
+
+
+class Room(NamedTuple):
+    """Bytes of the disk. Frames are refused when less than `reserve` is free."""
+
+    size: float
+    free: float
+    reserve: float
 
 
 class Folder:
@@ -80,12 +89,15 @@ class Folder:
         with self.locked(stream), suppress(FileNotFoundError):
             shutil.rmtree(self._of(stream))
 
+    def room(self) -> Room:
+        total, _, free = shutil.disk_usage(self.root)
+        return Room(total, free, self._retention.reserve_bytes(total))
+
     def check_room(self) -> None:
         """Frames stop while there is still room for what Redis has acknowledged."""
         if time.monotonic() - self._checked >= _ROOM_CHECK_S:
             try:
-                total, _, free = shutil.disk_usage(self.root)
-                reserve = self._retention.reserve_bytes(total)
+                _, free, reserve = self.room()
                 found = f"is full: {free / 1e6:.0f} MB are free, and {reserve / 1e6:.0f} must be" * (free < reserve)
             except OSError as error:
                 found = f"cannot be used: {error.strerror}"

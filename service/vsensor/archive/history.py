@@ -30,16 +30,17 @@ class History:
         return served(stream, start, *self._rows(stream, start, stop, columns, True, True), columns)
 
     def runs(self, stream: Stream, start: int, stop: int, most: int = -1) -> list[tuple[int, int]]:
-        """Pieces of rows start to stop, each small enough to read at once. All other rows are missing."""
+        """Pieces of rows start to stop, each within one file and small enough to read. All other rows are missing."""
         numbers, ledger = self.store.chunks(stream.name, start, stop, most), self.store.ledgers.load(stream.name)
-        spans, size = [], ledger.segment_rows if ledger else 1
+        spans, size = [], ledger.segment_rows if ledger else 2**62
         if ledger and start < ledger.trimmed:
             self._check_homes(ledger.homes, start, min(stop, ledger.trimmed))
             firsts = {first for first in self.folder.segments(stream) if start - size < first < ledger.trimmed}
             spans = [(first, first + size) for first in firsts]
             numbers = [number for number in numbers if number * CHUNK_ROWS // size * size not in firsts]
         longest = max(_RUN_CELLS // CHUNK_ROWS // len(stream.config.channels), 1)
-        for _, run in itertools.groupby(enumerate(numbers), lambda item: (item[1] - item[0], item[1] // longest)):
+        keys = ((number - at, number // longest, number * CHUNK_ROWS // size) for at, number in enumerate(numbers))
+        for _, run in itertools.groupby(zip(keys, numbers, strict=True), lambda item: item[0]):
             adjacent = [number for _, number in run]
             spans.append((adjacent[0] * CHUNK_ROWS, (adjacent[-1] + 1) * CHUNK_ROWS))
         runs = ((max(first, start), min(end, stop)) for first, end in sorted(spans))

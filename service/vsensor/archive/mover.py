@@ -11,7 +11,7 @@ import numpy as np
 from vsensor.archive.files import fill_from, write_events, write_rows
 from vsensor.archive.folder import EVENTS_A_FILE
 from vsensor.archive.history import History, served
-from vsensor.core.results import CELL, Results
+from vsensor.core.results import CELL
 from vsensor.errors import Conflict
 from vsensor.settings import Retention
 from vsensor.store.ledger import Ledger, Overtaken, Stage
@@ -120,11 +120,8 @@ class Mover:
         fill_from(path := self._folder.rows_file(stream, first), first, bits, cells)
         stored = np.flatnonzero((cells["sigma"][:, 0] != 0) | (bits != ABSENT).any(axis=1))
         if len(stored):
-            results = served(stream, first, bits, cells)
-            if len(stored) < len(bits):
-                results = Results(first, results.measured.take(stored, 0), results.cells.take(stored, 0))
             with self._folder.writing(path) as partial:
-                write_rows(partial, stream, first + stored, results)
+                write_rows(partial, stream, served(stream, first, bits, cells), stored)
         self._record("confirm", chunks, self.ledger.home_of(first))
 
     def _events_unsaved(self) -> bool:

@@ -89,9 +89,10 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     def command(name: str, summary: str) -> _Parser:
         return commands.add_parser(name, help=summary, description=summary)
 
-    demo = command("demo", "Stream simulated structures into the shipped models, and fail a sensor on each.")
+    demo = command("demo", "Stream simulated structures into the shipped models, and show them on the live page.")
     _listening(demo, "a temporary folder")
     demo.setting("url", help="feed the service at this URL, and start none")
+    demo.setting("browser", "yes", choices=["yes", "no"], help="open the page, where there is a screen (default: yes)")
     demo.setting("seconds", type=_positive, help="stop after this long (default: at Ctrl-C)")
 
     serve = command("serve", "Run the service. Tokens come from VSENSOR_WRITE_TOKEN and VSENSOR_READ_TOKEN.")

@@ -1,8 +1,10 @@
+import logging.config
 import multiprocessing
 import os
 import resource
 import signal
 import socket
+import tempfile
 import threading
 from argparse import Namespace
 from collections.abc import Iterator
@@ -16,27 +18,30 @@ from fastapi import FastAPI
 from uvicorn.supervisors import Multiprocess
 
 from vsensor.api.app import create_app
+from vsensor.api.counters import SHARED_FOLDER
 from vsensor.api.protocols import uvicorn_options
 from vsensor.cli.tokens import given_token
 from vsensor.errors import VsensorError
 from vsensor.files import make_folder
-from vsensor.settings import SHIPPED_MODELS, Retention, Settings, is_loopback
+from vsensor.settings import LOGGING, SHIPPED_MODELS, Retention, Settings, is_loopback
 from vsensor.store.connection import Redis
 from vsensor.store.embedded import embedded_server
 
 
 def run(arguments: Namespace) -> None:
+    logging.config.dictConfig(LOGGING)
     data = arguments.data or platformdirs.user_data_path("vsensor")
     with prepared(arguments, arguments.models or SHIPPED_MODELS, data) as (settings, listener, url):
         app = create_app(settings)  # With several workers too, so that a fault is told once, and plainly.
-        print(f"Serving on {url}; the API's docs are at {url}/docs.", flush=True)
+        print(f"Serving on {url}; the live page is there, and the API's docs are at {url}/docs.", flush=True)
         options = uvicorn_options(settings.max_connections)
         if arguments.workers == 1:
             uvicorn.Server(uvicorn.Config(app, **options)).run([listener])
         else:
             del app
             config = uvicorn.Config(partial(_worker, settings), factory=True, workers=arguments.workers, **options)
-            Multiprocess(config, sockets=[listener]).run()
+            with tempfile.TemporaryDirectory(prefix="vsensor-metrics-") as os.environ[SHARED_FOLDER]:
+                Multiprocess(config, sockets=[listener]).run()
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 FORMAT = 2
 MAX_CHANNELS = 256
 MAX_NRMSE = 0.9  # Past this held-out error, the references do not determine a channel.
+BETA, GAMMA = 20, 3  # Of the Morse wavelet.
 
 Kind = Literal["adaptive", "linear", "response-cnn", "cwt-cnn"]
 Rows = Annotated[int, Field(ge=0)]
@@ -105,8 +106,8 @@ class Filters(Part):
 class Wavelet(Part):
     """A bank of generalized Morse wavelets, each cut to `past` and `future` samples."""
 
-    beta: Positive = 20
-    gamma: Positive = 3
+    beta: Positive = BETA
+    gamma: Positive = GAMMA
     normalisation: Literal["peak"] = "peak"
     low_hz: Positive
     high_hz: Positive

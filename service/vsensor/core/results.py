@@ -17,11 +17,19 @@ SOURCES = np.array(["missing", "virtual", "measured"], dtype=object)
 MISSING, VIRTUAL, MEASURED = range(3)
 HEALTHS = np.array(["missing", "ok", "disabled", "suspect", "stuck", "clipped", "out_of_range"], dtype=object)
 OK, DISABLED, SUSPECT, STUCK, CLIPPED, OUT_OF_RANGE = range(1, 7)
+BAND_SIGMAS = 1.96  # The 95% band.
 ALERTS = ("model_mismatch", "strong_motion")  # What can hold of a whole stream.
 
 _NAN = np.array(np.nan, np.float32)
 CELL = np.dtype([("estimate", "<f4"), ("sigma", "<f4"), ("source", "u1"), ("health", "u1")])
 PACKED_CELL = np.dtype(f"V{CELL.itemsize}")  # A view to copy cells by, since fields copy slowly.
+
+
+def served_value(source: Integers, estimate: Floats, measured: Floats) -> Floats:
+    """The number that each source names."""
+    value = np.where(source == MEASURED, measured, estimate)
+    value[source == MISSING] = np.nan
+    return value
 
 
 @dataclass(slots=True)
@@ -44,9 +52,7 @@ class Results:
 
     @property
     def value(self) -> Floats:
-        """The number that each cell's source names."""
-        value: Floats = self.cells["source"].choose((_NAN, self.cells["estimate"], self.measured))
-        return value
+        return served_value(self.cells["source"], self.cells["estimate"], self.measured)
 
     @property
     def value_sigma(self) -> Floats:

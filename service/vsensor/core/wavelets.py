@@ -5,24 +5,28 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from vsensor.core.card import Wavelet
+from vsensor.core.card import BETA, GAMMA, Wavelet
 from vsensor.core.results import Floats
 
 WINDOW = 20
 _TOLERANCE = 1e-6  # Singular values below this share of the largest are lost in float32 anyway.
 
 
+def morse_spectrum(ratio: Floats, beta: float = BETA, gamma: float = GAMMA) -> Floats:
+    """Equations 6 and 7 of the paper, at frequencies that are given as ratios to the wavelet's peak."""
+    spectrum: Floats = 2 * ratio**beta * np.exp(beta / gamma * (1 - ratio**gamma))
+    return spectrum
+
+
 def morse_kernels(wavelet: Wavelet, rate_hz: float) -> NDArray[np.complex128]:
     """(past + 1 + future, frequency): what multiplies each sample, oldest first, in one row's transform.
 
-    Equations 6 and 7 of the paper: the spectrum is 2 (w / peak)^beta exp(beta / gamma (1 - (w / peak)^gamma)).
     The frequencies that do not fill a band are dropped from the top.
     """
     kept = wavelet.frequencies // wavelet.bands * wavelet.bands
     peaks_hz = np.geomspace(wavelet.low_hz, wavelet.high_hz, wavelet.frequencies)[:kept]
     size = 1 << (4 * max(wavelet.past, wavelet.future)).bit_length()
-    ratio = np.fft.rfftfreq(size, 1 / rate_hz)[:, None] / peaks_hz
-    spectra = 2 * ratio**wavelet.beta * np.exp(wavelet.beta / wavelet.gamma * (1 - ratio**wavelet.gamma))
+    spectra = morse_spectrum(np.fft.rfftfreq(size, 1 / rate_hz)[:, None] / peaks_hz, wavelet.beta, wavelet.gamma)
     kernels = np.fft.ifft(spectra, size, axis=0)[np.arange(wavelet.past, -wavelet.future - 1, -1)]
     # Once cut, a wavelet no longer sums to zero, and a sensor's offset would read as vibration.
     centred: NDArray[np.complex128] = kernels - kernels.mean(axis=0)

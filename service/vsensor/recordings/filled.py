@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from vsensor.core.card import Channel
-from vsensor.core.results import CELL, HEALTHS, MEASURED, PACKED_CELL, SOURCES, VIRTUAL, Floats, Integers, Results
+from vsensor.core.results import CELL, HEALTHS, MEASURED, PACKED_CELL, SOURCES, VIRTUAL, Integers, Results
 
 SUFFIXES = ("", ".measured", ".estimate", ".sigma", ".source", ".health")
 _CSV_ROWS = 4096
@@ -84,7 +84,7 @@ def stamps_of(piece: Filled, zoned: bool) -> list[str]:
     if piece.texts is not None:
         return list(piece.texts)
     if piece.times.dtype.kind != "M":
-        return _cells(piece.times)
+        return number_cells(piece.times)
     unit: Any = "ns" if (piece.times.astype("datetime64[us]") != piece.times).any() else "us"
     return list(np.datetime_as_string(piece.times, unit, "UTC" if zoned else "naive").tolist())
 
@@ -98,10 +98,10 @@ def write_csv(path: Path, heading: Heading, pieces: Iterable[Filled]) -> None:
             for rows in (slice(at, at + _CSV_ROWS) for at in range(0, len(all_stamps), _CSV_ROWS)):
                 columns = [stamps := all_stamps[rows], [heading.version] * len(stamps)]
                 for values, cells in zip(piece.results.measured[rows].T, piece.results.cells[rows].T, strict=True):
-                    measured, estimate = _cells(values), _cells(cells["estimate"])
+                    measured, estimate = number_cells(values), number_cells(cells["estimate"])
                     best = np.choose(cells["source"], np.array([[""] * len(stamps), estimate, measured], object))
                     labels = SOURCES[cells["source"]].tolist(), HEALTHS[cells["health"]].tolist()
-                    columns += [best.tolist(), measured, estimate, _cells(cells["sigma"]), *labels]
+                    columns += [best.tolist(), measured, estimate, number_cells(cells["sigma"]), *labels]
                 file.writelines(",".join(row) + "\r\n" for row in zip(*columns, strict=True))
 
 
@@ -183,10 +183,10 @@ WRITERS: dict[str, Callable[[Path, Heading, Iterable[Filled]], None]] = {
 }
 
 
-def _cells(values: Floats) -> list[str]:
+def number_cells(values: ArrayLike) -> list[str]:
     """The shortest digits that read back as the same number, and an empty cell for NaN."""
     text = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY).decode()
-    return text[1:-1].replace("null", "").split(",")
+    return text[1:-1].replace("null", "").split(",") if text != "[]" else []
 
 
 def _as_text(name: str) -> str:

@@ -64,6 +64,13 @@ class Models:
         self._lingering[engine] = time.monotonic()
         return engine
 
+    def report(self, name: str, version: str | None) -> bytes:
+        card = self.version(name, version).card
+        with suppress(OSError):
+            if name in os.listdir(self._kept):  # noqa: PTH208
+                return (self._kept / name / card.version / bundle.REPORT).read_bytes()
+        raise NotFound(f"The model {listed([name])} has no {bundle.REPORT}.", "no_report")
+
     def _scan(self) -> None:
         with self._lock:
             paths = {path.name: path for path in sorted(self._folder.iterdir()) if not path.name.startswith(".")}

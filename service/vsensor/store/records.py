@@ -72,6 +72,10 @@ class Config(BaseModel):
     def names(self) -> tuple[str, ...]:
         return tuple(self.columns)
 
+    @property
+    def model_starts(self) -> list[int]:
+        return [span.index for span in self.models]
+
     def column(self, name: str) -> int:
         if name not in self.columns:
             message = f"The stream has no channel {listed([name])}. Its channels are {listed(self.names, 40)}."

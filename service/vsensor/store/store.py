@@ -3,7 +3,7 @@
 import itertools
 import secrets
 import struct
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -20,11 +20,16 @@ from vsensor.store.records import CHUNK_ROWS, FORMAT, Bits, Change, Config, Curs
 
 _COMMIT = (files(__package__) / "commit.lua").read_bytes()
 _COUNTS, _WRITE = struct.Struct("<II"), struct.Struct("<xIII")  # As commit.lua reads them.
+_STATE = "revision", "config", "cursor", "memory"
 _REGISTER = b"""#!lua
 if redis.call('SISMEMBER', KEYS[1], ARGV[1]) == 0 and redis.call('SCARD', KEYS[1]) >= tonumber(ARGV[2]) then
   return 0
 end
 return 1 + redis.call('SADD', KEYS[1], ARGV[1])"""
+_NOTE = b"""#!lua
+if cjson.decode(redis.call('HGET', KEYS[1], 'config') or '{}').id == ARGV[1] then
+  redis.call('HSET', KEYS[1], unpack(ARGV, 2))
+end"""
 
 
 class Committed(NamedTuple):
@@ -67,15 +72,17 @@ class Store:
 
     @reaching()
     def load(self, name: str) -> Stream | None:
-        state = self.redis.client.hmget(Keys.of(name).state, "revision", "config", "cursor", "memory")
-        revision, config, cursor, memory = state
-        if revision is None:
-            return None
-        fields = orjson.loads(config)
-        if fields["format"] != FORMAT:
-            message = f"Stream {name!r} is in format {fields['format']}, and this release reads {FORMAT}."
-            raise Conflict(f"{message} Serve it with the release that wrote it.", "other_format")
-        return Stream(name, revision, Config.model_validate(fields), Cursor.parse(orjson.loads(cursor)), memory)
+        return _parsed(name, *self.redis.client.hmget(Keys.of(name).state, *_STATE))
+
+    @reaching()
+    def load_all(self) -> list[Stream]:
+        """Without the engine's memory, so not to be committed."""
+        names, pipeline = self.names(), self.redis.client.pipeline(transaction=False)
+        for name in names:
+            pipeline.hmget(Keys.of(name).state, *_STATE[:-1])
+        return [
+            found for name, state in zip(names, pipeline.execute(), strict=True) if (found := _parsed(name, *state))
+        ]
 
     def commit(self, changes: Sequence[Change]) -> list[Committed | Unavailable | None]:
         """For each change: what came of it, or None if the stream had moved on.
@@ -126,6 +133,14 @@ class Store:
         return list(map(int, self.redis.client.zrangebyscore(Keys.of(name).chunks, *bounds, 0, most)))
 
     @reaching()
+    def fills(self, stream: Stream, numbers: Sequence[int]) -> list[int]:
+        """For each chunk, a number that rises with every sample: the set bits, of which an empty cell has none."""
+        pipeline = self.redis.client.pipeline(transaction=False)
+        for number in numbers:
+            pipeline.bitcount(chunk_key(stream, RAW, number))
+        return list(pipeline.execute())
+
+    @reaching()
     def events(self, name: str, after: int | None, limit: int) -> tuple[range, list[dict[str, Any]]]:
         """The ids of the `limit` events that follow the id `after`, or else of the newest, and those in Redis."""
         keys = Keys.of(name)
@@ -138,6 +153,15 @@ class Store:
             found = self.redis.client.lrange(keys.events, kept - gone, stop - gone - 1) if kept < stop else []
             if self.ledgers.load(name) == ledger:
                 return range(start + 1, stop + 1), [{"id": n} | orjson.loads(e) for n, e in enumerate(found, kept + 1)]
+
+    @reaching()
+    def notes(self, name: str, keys: Sequence[str]) -> list[bytes | None]:
+        return list(self.redis.client.hmget(Keys.of(name).state, [f"note:{key}" for key in keys]))
+
+    def note(self, stream: Stream, notes: Mapping[str, bytes]) -> None:
+        """Keep something beside a stream, for as long as that lasts."""
+        fields = [part for key, note in notes.items() for part in (f"note:{key}".encode(), note)]
+        self.redis.run(_NOTE, [Keys.of(stream.name).state], stream.config.id, *fields)
 
     def commits(self, name: str) -> AsyncGenerator[None]:
         """Yields at once, and then whenever any replica may have changed the stream."""
@@ -166,3 +190,13 @@ class Store:
         head = b"\0".join([old, new, orjson.dumps(change.cursor), stored_config, events, b""])
         counts = _COUNTS.pack(len(writes) // 3, len(change.memory))
         return stream, keys, b"".join([head, counts, change.memory, *writes])
+
+
+def _parsed(name: str, revision: bytes | None, config: bytes, cursor: bytes, memory: bytes = b"") -> Stream | None:
+    if revision is None:
+        return None
+    fields = orjson.loads(config)
+    if fields["format"] != FORMAT:
+        message = f"Stream {name!r} is in format {fields['format']}, and this release reads {FORMAT}."
+        raise Conflict(f"{message} Serve it with the release that wrote it.", "other_format")
+    return Stream(name, revision, Config.model_validate(fields), Cursor.parse(orjson.loads(cursor)), memory)

@@ -4,83 +4,75 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from vsensor.archive.history import History
-from vsensor.core.results import HEALTHS, MISSING, OK, SOURCES, Integers, Results
+from vsensor.archive.overview import MAX_READ_ROWS, Overview
+from vsensor.core.results import BAND_SIGMAS, HEALTHS, MEASURED, OK, SOURCES, SUSPECT, VIRTUAL, Integers
+from vsensor.core.summaries import SIZES, UNSTORED, Summaries, joined, labels_of, merge, value_of
 from vsensor.errors import TooLarge, VsensorError
 from vsensor.store.records import Stream
-from vsensor.streams.views import Row, as_rows
 
-MAX_STORED_ROWS = 20_000_000  # In one query: over a day at 200 Hz.
+Columns = dict[str, Any]
+MAX_POINTS = 100_000
+MAX_STORED_ROWS = 2_000_000_000  # In one query: nearly four months at 200 Hz.
+_SHORT_ROWS = 8192  # A range this short is quicker to read than to look up.
+_MERGED_AT_ONCE = 2**16
 _SLACK_MS = 1e-3  # A time that we served must find its own row again, though float64 has rounded it.
 
 
 def series(
-    history: History, stream: Stream, channel: str, from_ms: float | None, to_ms: float | None, max_points: int
-) -> list[Row]:
+    overview: Overview,
+    stream: Stream,
+    channel: str,
+    from_ms: float | None,
+    to_ms: float | None,
+    max_points: int,
+    chart: bool = False,
+) -> Columns:
     """The final rows between two times, both included; past `max_points` rows, one for each bucket."""
-    config, column = stream.config, stream.config.column(channel)
-    start, stop = _rows_between(
+    config, column, history = stream.config, stream.config.column(channel), overview.history
+    start, stop = rows_between(
         stream, history.reach(stream) if from_ms is None else stream.cursor.first, from_ms, to_ms
     )
-    if stop <= start:
-        return []
-    runs = history.runs(stream, start, stop)
-    if excess := int((np.cumsum([end - first for first, end in reversed(runs)]) > MAX_STORED_ROWS).sum()):
-        if from_ms is not None:
-            message = (
-                f"The range has more than {MAX_STORED_ROWS:,} stored rows. Narrow it, or read the archive's files."
-            )
-            raise TooLarge(message, "too_large")
+    runs = history.runs(stream, start, stop) if start < stop else []
+    stored = np.cumsum([end - first for first, end in reversed(runs)])
+    if from_ms is None and (excess := int((stored > MAX_READ_ROWS).sum())):
         runs, start = runs[excess:], runs[excess][0]
-    width = -((start - stop) // max_points)
-    edges = np.arange(start, stop, width)
-
-    # Each run is reduced to the rows that its buckets could show, so that memory does not grow with the range.
-    (sums, known, stored), kept = np.zeros((3, len(edges))), [(np.arange(0), Results.blank(0, 1))]
-    for run in runs:
-        part, rows = history.results(stream, *run, slice(column, column + 1)), np.arange(*run)
-        (filled, firsts, counts), value = _buckets(rows, start, width), part.value[:, 0]
-        gaps = np.isnan(value)
-        sums[filled] += np.add.reduceat(np.where(gaps, 0, value), firsts, dtype=float)
-        known[filled] += np.add.reduceat(~gaps, firsts, dtype=int)
-        stored[filled] += counts
-        keys = np.where(gaps, -np.inf, value), np.where(gaps, -np.inf, -value), _badness(part)
-        chosen = np.unique([_first_largest(key, firsts, counts) for key in keys])
-        kept.append((rows[chosen], Results(0, part.measured[chosen], part.cells[chosen])))
-    indexes = np.concatenate([rows for rows, _ in kept])
-    found = Results(0, np.concatenate([p.measured for _, p in kept]), np.concatenate([p.cells for _, p in kept]))
-
-    (filled, firsts, counts), value = _buckets(indexes, start, width), found.value[:, 0]
-    low, high = np.full((2, len(edges)), np.nan, np.float32)
-    low[filled], high[filled] = np.fmin.reduceat(value, firsts), np.fmax.reduceat(value, firsts)
+    elif (stored > MAX_STORED_ROWS).any():
+        raise TooLarge(f"The range has more than {MAX_STORED_ROWS:,} stored rows. Narrow it.", "too_large")
+    edges, size = _buckets(start, stop, max_points)
+    buckets = _filled(overview, stream, column, runs, edges, stop, size)
 
     # A bucket shows a real sample, the farthest from its mean: the mean of a vibration would read as rest.
-    distances = np.abs(value - (sums / known.clip(1))[filled].repeat(counts))
-    peaks = _first_largest(np.nan_to_num(distances, nan=-1), firsts, counts)
-    shown, shown_rows = Results.blank(len(edges), 1), edges.copy()
-    shown.measured[filled], shown.cells[filled] = found.measured[peaks], found.cells[peaks]
-    shown_rows[filled] = indexes[peaks]
+    low, high = value_of(buckets["low"]), value_of(buckets["high"])
+    shown = np.where((low.astype(float) + high) / 2 < buckets["mean"], buckets["low"], buckets["high"])
+    value, (source, health) = value_of(shown), labels_of(buckets)
+    models = np.where(buckets["count"], shown["model"], np.searchsorted(config.model_starts, edges, "right") - 1)
+    columns = {
+        "time": config.times_ms(edges) if len(edges) else [],
+        "value": value,
+        **{field: shown[field] for field in ("measured", "estimate", "sigma")},
+        "source": SOURCES[source],
+        "health": HEALTHS[health],
+        "model": np.array([span.version for span in config.models], object)[models],
+    }
+    if chart or len(edges) < stop - start:
+        columns |= {"min": low, "max": high}
+    if chart:
+        lines = {
+            "ok": (source == MEASURED) & (health == OK),
+            "suspect": health == SUSPECT,
+            "virtual": source == VIRTUAL,
+        }
+        columns |= {name: np.where(holds, value, np.nan) for name, holds in lines.items()}
+        with np.errstate(over="ignore"):
+            reach = BAND_SIGMAS * shown["sigma"]
+            columns |= {"band_low": shown["estimate"] - reach, "band_high": shown["estimate"] + reach}
+        columns["health_code"] = health.tolist()
+    return columns
 
-    worst = found.cells[_first_largest(_badness(found), firsts, counts), 0]
-    whole = stored[filled] == np.minimum(stop - edges[filled], width)  # Rows that were never stored are missing.
-    source, health = np.full((2, len(edges)), MISSING)
-    source[filled[whole]], health[filled[whole]] = worst["source"][whole], worst["health"][whole]
-    return as_rows(
-        time=config.times_ms(edges),
-        value=shown.value[:, 0],
-        measured=shown.measured[:, 0],
-        estimate=shown.cells["estimate"][:, 0],
-        sigma=shown.cells["sigma"][:, 0],
-        source=SOURCES[source],
-        health=HEALTHS[health],
-        model=[config.model_at(index).version for index in shown_rows.tolist()],
-        **({"min": low, "max": high} if width > 1 else {}),
-    )
 
-
-def _rows_between(stream: Stream, start: int, from_ms: float | None, to_ms: float | None) -> tuple[int, int]:
+def rows_between(stream: Stream, start: int, from_ms: float | None, to_ms: float | None) -> tuple[int, int]:
+    """The final rows from `start` on that lie between two times."""
     config, stop = stream.config, stream.cursor.final
     if from_ms is not None and to_ms is not None and from_ms > to_ms:
         raise VsensorError("`from` is later than `to`. Swap them.")
@@ -88,22 +80,43 @@ def _rows_between(stream: Stream, start: int, from_ms: float | None, to_ms: floa
         start = max(start, math.ceil((from_ms - config.start_ms - _SLACK_MS) * config.rate_hz / 1000))
     if config.start_ms is not None and to_ms is not None:
         stop = min(stop, math.floor((to_ms - config.start_ms + _SLACK_MS) * config.rate_hz / 1000) + 1)
-    return start, stop
+    return (start, stop) if start < stop else (0, 0)
 
 
-def _buckets(rows: Integers, start: int, width: int) -> tuple[Integers, Integers, Integers]:
-    """The buckets that some rows fall in, with the position of each one's first row, and its count of rows."""
-    buckets = (rows - start) // width
-    firsts = np.flatnonzero(np.diff(buckets, prepend=-1))
-    return buckets[firsts], firsts, np.diff(firsts, append=len(buckets))
+def _buckets(start: int, stop: int, most: int) -> tuple[Integers, int]:
+    """Each one's first row, and the size of summary to read. Those of a long range lie on the stream's own grid."""
+    width = max(-((start - stop) // most), 1)
+    if stop - start <= _SHORT_ROWS or width < SIZES[0]:
+        return np.arange(start, stop, width), 1
+    size = max(each for each in SIZES if each == SIZES[0] or 4 * each <= width)
+    if most == 1:
+        return np.array([start]), size
+    width = -((start - stop) // ((most - 1) * size)) * size
+    return np.arange(start - start % width, stop, width).clip(start), size
 
 
-def _badness(results: Results) -> Integers:
-    badness: Integers = (results.cells["health"][:, 0] != OK) - 2 * results.cells["source"][:, 0].astype(np.int8)
-    return badness
+def _filled(
+    overview: Overview, stream: Stream, column: int, runs: list[tuple[int, int]], edges: Integers, stop: int, size: int
+) -> Summaries:
+    """Each bucket's summary. They are merged as they come, so that memory does not grow with the range."""
+    owners, parts, covered = list[Integers](), list[Summaries](), np.zeros(len(edges), int)
 
+    def settle() -> None:
+        owner = np.concatenate(owners)
+        firsts = np.flatnonzero(np.diff(owner, prepend=-1))
+        owners[:], parts[:] = [owner[firsts]], [merge(joined(parts), firsts)]
 
-def _first_largest(values: NDArray[Any], firsts: Integers, counts: Integers) -> Integers:
-    """The position of the largest value in each of the runs that begin at `firsts`."""
-    places = np.flatnonzero(values == np.maximum.reduceat(values, firsts).repeat(counts))
-    return places[np.searchsorted(places, firsts)]
+    waiting = 0
+    for first, rows, found in overview.pieces(stream, column, runs, size):
+        owners.append(np.searchsorted(edges, np.arange(first, first + rows * len(found), rows), "right") - 1)
+        parts.append(found)
+        covered[owners[-1][0] : owners[-1][-1] + 1] += rows * np.bincount(owners[-1] - owners[-1][0])
+        if (waiting := waiting + len(found)) > _MERGED_AT_ONCE + len(edges):
+            settle()
+            waiting = 0
+    buckets = np.full(len(edges), UNSTORED)
+    if parts:
+        settle()
+        buckets[owners[0]] = parts[0]
+    buckets["worst"][covered < np.diff(edges, append=stop)] = UNSTORED["worst"]
+    return buckets

@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from vsensor.archive.history import History
-from vsensor.core.results import HEALTHS, SOURCES, Results
+from vsensor.core.results import HEALTHS, MISSING, SOURCES, Results
 from vsensor.store.records import Offset, Stream
 
 Row = dict[str, Any]
@@ -13,6 +13,24 @@ _LIVE_CELLS = 8192  # Keeps a watcher's message under the 1 MB at which common c
 
 def describe(stream: Stream) -> Row:
     config, cursor = stream.config, stream.cursor
+    unsteady = {episode.column: episode for episode in cursor.journal.episodes}
+
+    def channel(column: int, name: str) -> Row:
+        offset, episode = config.offsets.get(name, Offset()), unsteady.get(column)
+        return {
+            "name": name,
+            "unit": config.channels[column].unit,
+            "stored": cursor.ends[column],
+            "mode": config.mode(column),
+            "health": HEALTHS[cursor.journal.states[column] if cursor.final > config.origin else MISSING],
+            "changes": episode.changes if episode else 0,
+            "changed": config.times_ms([episode.row])[0] if episode else None,
+            "index_offset": offset.index,
+            "time_offset_ms": offset.time_ms,
+        }
+
+    begun = cursor.final > cursor.first
+    first, last = config.times_ms([cursor.first, cursor.final - 1]) if begun else (None, None)
     return {
         "name": stream.name,
         "model": config.models[-1].name,
@@ -23,14 +41,13 @@ def describe(stream: Stream) -> Row:
         "stale_seconds": config.stale_seconds,
         **_freshness(stream),
         "start": None if config.start_ms is None else config.times_ms([0])[0],
+        "from": first,
+        "to": last,
         "stored": max(cursor.ends),
         "final": cursor.final,
         "alerts": cursor.journal.alerts,
-        "channels": [
-            {"name": channel.name, "unit": channel.unit, "stored": end, "mode": config.mode(column)}
-            | {"index_offset": (own := config.offsets.get(channel.name, Offset())).index, "time_offset_ms": own.time_ms}
-            for column, (channel, end) in enumerate(zip(config.channels, cursor.ends, strict=True))
-        ],
+        "recent_alerts": cursor.journal.recent_alerts,
+        "channels": [channel(column, name) for column, name in enumerate(config.names)],
     }
 
 
@@ -46,6 +63,7 @@ def latest(history: History, stream: Stream) -> list[Row]:
         sigma=last.value_sigma[0],
         source=SOURCES[last.cells["source"][0]],
         health=HEALTHS[last.cells["health"][0]],
+        health_code=last.cells["health"][0],
         **{key: [value] * len(config.names) for key, value in _freshness(stream).items()},
     )
 
@@ -86,4 +104,4 @@ def next_block(history: History, stream: Stream, start: int) -> tuple[Row | None
 
 
 def as_rows(**columns: Any) -> list[Row]:
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    return [dict(zip(columns, row, strict=False)) for row in zip(*columns.values(), strict=True)]

@@ -1,4 +1,4 @@
-"""The JSON form."""
+"""The JSON form, and CSV."""
 
 from datetime import datetime
 from typing import Annotated, Any
@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, FailFast, Field, ValidationError
 from vsensor.core.card import MAX_CHANNELS
 from vsensor.core.results import SOURCES
 from vsensor.errors import Unavailable, VsensorError, first_fault, listed
+from vsensor.recordings.filled import number_cells
 from vsensor.streams.frames import Frame, Reply
 
 
@@ -78,3 +79,13 @@ def encode_error(error: VsensorError, beside: dict[str, str] | None = None) -> b
 def dumps(content: Any) -> bytes:
     """NaN becomes null, and a float32 keeps its own shortest digits."""
     return orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def encode_csv(columns: dict[str, Any]) -> str:
+    """A series, which has no text of a user's. `utc` repeats its `time` in a form that spreadsheets read as a date."""
+    moments = np.datetime_as_string(np.rint(columns["time"]).astype(np.int64).view("datetime64[ms]")).tolist()
+    cells = {
+        name: column if name in ("source", "health", "model") else number_cells(column)
+        for name, column in columns.items()
+    } | {"utc": [moment.replace("T", " ") for moment in moments]}
+    return "".join(",".join(row) + "\r\n" for row in [cells, *zip(*cells.values(), strict=True)])

@@ -53,6 +53,12 @@ class Journal:
     def alerts(self) -> list[str]:
         return [name for name, raised in zip(ALERTS, self.states[-len(ALERTS) :], strict=True) if raised]
 
+    @property
+    def recent_alerts(self) -> list[str]:
+        """With those that have cleared and not been steady since: an alert may last only seconds."""
+        lately = {episode.column - len(self.states) for episode in self.episodes}
+        return [name for at, name in enumerate(ALERTS, -len(ALERTS)) if self.states[at] or at in lately]
+
     def after(self, outcome: Outcome, card: Card) -> tuple["Journal", list[Entry]]:
         """The journal at the end of the next rows, and what they add to the log."""
         health, alerts = outcome.cells["health"], outcome.flags[:, -len(ALERTS) :]

@@ -1,0 +1,97 @@
+"""The routes that dashboards poll."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal
+from urllib.parse import quote
+
+import anyio
+from fastapi import APIRouter, Depends, Query, Response
+
+from vsensor.api import schemas
+from vsensor.api.responses import json_response
+from vsensor.api.schemas import ChannelName, StreamName
+from vsensor.api.service import Service
+from vsensor.archive.overview import Overview
+from vsensor.store.records import Stream
+from vsensor.streams import analysis, control, views
+from vsensor.streams.series import MAX_POINTS, series
+from vsensor.wire import text
+
+_QUERIES_AT_ONCE = 4  # More would only take memory, and the threads that other routes need.
+_TIME = "Epoch milliseconds, or ISO 8601 with a zone. Included."
+_FORMATS = "`csv` is for a spreadsheet. `chart` adds a line for each label, the band's edges, and `health_code`."
+_CHANNEL = "/streams/{stream}/channels/{channel:path}"
+
+
+async def _span(
+    start: Annotated[str | None, Query(alias="from", description=_TIME)] = None,
+    to: Annotated[str | None, Query(description=_TIME)] = None,
+) -> tuple[float | None, float | None]:
+    return text.parse_time(start, "`from`") if start else None, text.parse_time(to, "`to`") if to else None
+
+
+Span = Annotated[tuple[float | None, float | None], Depends(_span)]
+
+
+def reading_routes(service: Service) -> APIRouter:
+    router = APIRouter(prefix="/v1", responses=schemas.REFUSALS)
+    store, history = service.store, service.history
+    overview, queries = Overview(history), anyio.CapacityLimiter(_QUERIES_AT_ONCE)
+
+    async def query(stream: str, answer: Callable[[Stream], Response]) -> Response:
+        return await anyio.to_thread.run_sync(lambda: answer(control.existing(store, stream)), limiter=queries)
+
+    @router.get("/streams/{stream}/latest", response_model=list[schemas.LatestRow])
+    def get_latest(stream: StreamName) -> Response:
+        """Each channel in the last final row."""
+        return json_response(views.latest(history, control.existing(store, stream)))
+
+    @router.get(
+        f"{_CHANNEL}/series", response_model=list[schemas.SeriesRow], responses={200: {"content": {"text/csv": {}}}}
+    )
+    async def get_series(
+        stream: StreamName,
+        channel: ChannelName,
+        span: Span,
+        max_points: Annotated[int, Query(ge=1, le=MAX_POINTS)] = 2000,
+        form: Annotated[Literal["json", "csv", "chart"], Query(alias="format", description=_FORMATS)] = "json",
+    ) -> Response:
+        """Final rows. Past `max_points`, buckets with `min` and `max`, marked by their worst source."""
+
+        def answer(found: Stream) -> Response:
+            columns = series(overview, found, channel, *span, max_points, chart=form == "chart")
+            if form != "csv":
+                return json_response(views.as_rows(**columns))
+            saved_as = {"Content-Disposition": f"attachment; filename*=UTF-8''{stream}-{quote(channel, safe='')}.csv"}
+            return Response(text.encode_csv(columns), headers=saved_as, media_type="text/csv")
+
+        return await query(stream, answer)
+
+    @router.get(f"{_CHANNEL}/spectrum", response_model=list[schemas.SpectrumRow])
+    async def get_spectrum(stream: StreamName, channel: ChannelName, span: Span) -> Response:
+        """Of what the sensor sent, and of the estimate. Without `from`, of the last 4,096 rows."""
+        return await query(
+            stream, lambda found: json_response(views.as_rows(**analysis.spectrum(history, found, channel, *span)))
+        )
+
+    @router.get(f"{_CHANNEL}/scalogram", response_model=schemas.Scalogram)
+    async def get_scalogram(
+        stream: StreamName, channel: ChannelName, span: Span, max_points: Annotated[int, Query(ge=1, le=4096)] = 256
+    ) -> Response:
+        """The Morse wavelet transform of the served value. Without `from`, of the last 4,096 rows."""
+        return await query(
+            stream, lambda found: json_response(analysis.scalogram(history, found, channel, *span, max_points))
+        )
+
+    @router.get("/streams/{stream}/events", response_model=list[schemas.Event])
+    def get_events(
+        stream: StreamName,
+        after: Annotated[
+            int | None, Query(ge=0, le=2**32, description="An id. Without it, the newest are given.")
+        ] = None,
+        limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
+    ) -> Response:
+        """Changes of health, mode, model and clock, in the order in which they were stored."""
+        return json_response(history.events(control.existing(store, stream), after, limit))
+
+    return router
