@@ -22,6 +22,7 @@ endure: .venv/has-all
 
 bench: .venv/has-all
 	$(BIN)/python benchmarks/backfill.py
+	$(BIN)/python benchmarks/polling.py
 	$(BIN)/python benchmarks/serving.py
 
 # The hyperparameters are the papers'; the steps are fewer.

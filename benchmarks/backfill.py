@@ -16,10 +16,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from training import CHANNELS, RATE_HZ, record, save
+from harness import COMMAND, wide_model
+from training import CHANNELS, RATE_HZ, record
 
 SPEED, MARGIN = 500, 1.05
-COMMAND = [sys.executable, "-m", "vsensor"]
 
 
 def write(path, hours):
@@ -55,11 +55,7 @@ options = parser.parse_args()
 if options.write:
     sys.exit(write(options.write, options.hours[0]))
 with tempfile.TemporaryDirectory() as scratch:
-    if not options.model:
-        save(path := Path(scratch, "r.npz"), 10)
-        subprocess.run(
-            [*COMMAND, "train", path, "--out", Path(scratch, "model")], check=True, stdout=subprocess.DEVNULL
-        )
-    found = [measure(Path(scratch), options.model or Path(scratch, "model"), hours) for hours in options.hours]
+    model = options.model or wide_model(Path(scratch))
+    found = [measure(Path(scratch), model, hours) for hours in options.hours]
 speeds, peaks = zip(*found, strict=True)
 sys.exit(0 if min(speeds) >= SPEED and peaks[-1] <= MARGIN * peaks[0] else "A target was missed.")

@@ -6,8 +6,6 @@ phase, every final row must be in the archive once, and the last ones in Redis. 
 """
 
 import argparse
-import re
-import subprocess
 import sys
 import tempfile
 import time
@@ -16,10 +14,10 @@ from pathlib import Path
 
 import httpx
 import numpy as np
-import psutil
 import pyarrow.parquet as pq
 
-from training import CHANNELS, RATE_HZ, record, save
+from harness import service, wide_model
+from training import CHANNELS, RATE_HZ, record
 from vsensor.client import Client, Gateway
 
 GROWTH = 1.15  # The most that the peak of a phase's last third may be of its middle third's.
@@ -89,7 +87,7 @@ def main():
     parser.add_argument("--model", type=Path, help="a bundle of this structure (default: train one)")
     options = parser.parse_args()
     live, backlog = round(options.minutes * 60 * RATE_HZ), round(options.hours * 3600 * RATE_HZ)
-    streams, command, flat = range(options.streams), [sys.executable, "-m", "vsensor"], True
+    streams, flat = range(options.streams), True
     phases = [
         ("live", 0, live, HALVES),
         ("one gateway away", live, live + backlog, HALVES[:1]),
@@ -97,30 +95,21 @@ def main():
         ("a backlog from both", live + backlog, live + 2 * backlog, HALVES),
     ]
     with tempfile.TemporaryDirectory() as folder:
-        data, model = Path(folder, "data"), options.model or Path(folder, "model")
-        if not options.model:
-            save(path := Path(folder, "r.npz"), 10)
-            subprocess.run([*command, "train", path, "--out", model], check=True, stdout=subprocess.DEVNULL)
-        serve = [*command, "serve", "--port", "0", "--models", model, "--data", data, "--retention", options.retention]
-        with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as service:
-            try:
-                url = re.search(r"http://[\d.:]+", service.stdout.readline())[0]
-                processes = [parent := psutil.Process(service.pid), *parent.children()]
-                for stream in streams:
-                    Client(url).call("PUT", f"s{stream}", {"model": model.name})
-                for title, start, stop, halves in [phase for phase in phases if phase[1] < phase[2]]:
-                    gateways = [(url, s, half, start, stop, title == "live") for s in streams for half in halves]
-                    flat &= watch(title, processes, gateways, len(gateways) * (stop - start) * CHANNELS / 2)
-                    if HALVES[1] in halves:
-                        time.sleep(min(float(options.retention), 60) + 20)  # Until the last files are written.
-                        for stream in streams:
-                            verify(url, data, stream, start, stop)
-                        files = list(data.glob("archive/*/*/rows/*.parquet"))
-                        rows = sum(pq.read_metadata(file).num_rows for file in files)
-                        size = sum(file.stat().st_size for file in files) / rows / CHANNELS
-                        print(f"  every row is there once; {rows} are in {len(files)} files, {size:.1f} bytes a sample")
-            finally:
-                service.terminate()
+        data, model = Path(folder, "data"), options.model or wide_model(Path(folder))
+        with service("--models", model, "--data", data, "--retention", options.retention) as (url, processes):
+            for stream in streams:
+                Client(url).call("PUT", f"s{stream}", {"model": model.name})
+            for title, start, stop, halves in [phase for phase in phases if phase[1] < phase[2]]:
+                gateways = [(url, s, half, start, stop, title == "live") for s in streams for half in halves]
+                flat &= watch(title, processes, gateways, len(gateways) * (stop - start) * CHANNELS / 2)
+                if HALVES[1] in halves:
+                    time.sleep(min(float(options.retention), 60) + 20)  # Until the last files are written.
+                    for stream in streams:
+                        verify(url, data, stream, start, stop)
+                    files = list(data.glob("archive/*/*/rows/*.parquet"))
+                    rows = sum(pq.read_metadata(file).num_rows for file in files)
+                    size = sum(file.stat().st_size for file in files) / rows / CHANNELS
+                    print(f"  every row is there once; {rows} are in {len(files)} files, {size:.1f} bytes a sample")
     sys.exit(0 if flat else "Memory was not flat.")
 
 

@@ -60,7 +60,9 @@ def test_a_sensor_is_broken_switched_and_mended_across_a_restart(browser, tmp_pa
     try:
         until(lambda: service.ok("GET", "streams/demo-six-dof")["final"], AssertionError)
         with opened(browser, service, stream="demo-six-dof", channel="dof2") as (page, errors):
-            source, legend, chip = map(page.locator, ("#source", "#signal .infolayer .legend", "nav [aria-current=true]"))
+            source, legend, chip = map(
+                page.locator, ("#source", "#signal .infolayer .legend", "nav [aria-current=true]")
+            )
 
             def press(name):
                 page.get_by_role("button", name=name, exact=True).click()

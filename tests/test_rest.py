@@ -37,7 +37,11 @@ def test_a_null_is_estimated_and_the_reply_lists_only_what_is_not_measured(servi
     a, b, *_ = service.ok("GET", f"streams/{stream}/latest")
     assert (a["source"], a["sigma"], np.float32(a["value"])) == ("measured", None, DATA[107, 0])
     expected = {"value": channel["value"][-1], "sigma": channel["sigma"][-1], "source": "virtual", "health": "missing"}
-    assert b == {"channel": "b", "time": a["time"], "unit": "g", "received": a["received"], "stale": False, "health_code": 0} | expected
+    assert (
+        b
+        == {"channel": "b", "time": a["time"], "unit": "g", "received": a["received"], "stale": False, "health_code": 0}
+        | expected
+    )
     (event,) = service.ok("GET", f"streams/{stream}/events")
     assert [event[key] for key in ("index", "channel", "from", "to")] == [100, "b", "ok", "missing"]
 

@@ -32,14 +32,14 @@ class History:
     def runs(self, stream: Stream, start: int, stop: int, most: int = -1) -> list[tuple[int, int]]:
         """Pieces of rows start to stop, each within one file and small enough to read. All other rows are missing."""
         numbers, ledger = self.store.chunks(stream.name, start, stop, most), self.store.ledgers.load(stream.name)
-        spans, size = [], ledger.segment_rows if ledger else 2**62
+        longest = max(_RUN_CELLS // CHUNK_ROWS // len(stream.config.channels), 1) * CHUNK_ROWS
+        spans, size = [], ledger.segment_rows if ledger else longest
         if ledger and start < ledger.trimmed:
             self._check_homes(ledger.homes, start, min(stop, ledger.trimmed))
             firsts = {first for first in self.folder.segments(stream) if start - size < first < ledger.trimmed}
             spans = [(first, first + size) for first in firsts]
             numbers = [number for number in numbers if number * CHUNK_ROWS // size * size not in firsts]
-        longest = max(_RUN_CELLS // CHUNK_ROWS // len(stream.config.channels), 1)
-        keys = ((number - at, number // longest, number * CHUNK_ROWS // size) for at, number in enumerate(numbers))
+        keys = ((number - at, number * CHUNK_ROWS // size) for at, number in enumerate(numbers))
         for _, run in itertools.groupby(zip(keys, numbers, strict=True), lambda item: item[0]):
             adjacent = [number for _, number in run]
             spans.append((adjacent[0] * CHUNK_ROWS, (adjacent[-1] + 1) * CHUNK_ROWS))

@@ -34,15 +34,12 @@ def scalogram(signal: Floats, rate_hz: float, firsts: Integers) -> tuple[Floats,
     after = np.minimum.accumulate(np.where(gaps, rows, len(signal))[::-1])[::-1]
     room = np.minimum.reduceat(np.minimum(rows - before, after - rows), firsts)
     # Gaps are spanned by lines, and so are the ends, since a step to zero would ring far beyond a wavelet's reach.
-    size = 1 << (len(signal) * 5 // 4).bit_length()
+    size = (len(signal) * 5 // 4 // 4096 + 1) * 4096
     whole = np.zeros(size) if gaps.all() else np.interp(np.arange(size), rows[~gaps], signal[~gaps], period=size)
     transform, bins = np.fft.rfft(whole), np.fft.rfftfreq(size)
-    amplitudes = np.array(
-        [
-            np.maximum.reduceat(
-                np.abs(np.fft.ifft(transform * morse_spectrum(bins / peak), size)[: len(signal)]), firsts
-            )
-            for peak in cycles
-        ]
-    ).T
+    amplitudes = np.empty((len(firsts), _BANDS))
+    for band, peak in enumerate(cycles):
+        passed = slice(int(2 * peak * size))  # The wavelet has nothing left at twice its peak.
+        analytic = np.fft.ifft(transform[passed] * morse_spectrum(bins[passed] / peak), size)
+        amplitudes[:, band] = np.maximum.reduceat(np.abs(analytic[: len(signal)]), firsts)
     return cycles * rate_hz, np.where(room[:, None] > _REACH / cycles, amplitudes, np.nan)

@@ -63,7 +63,7 @@ async function update(asked) {
 }
 
 async function updateSlowly(asked, unit) {
-  const { stream, from, to, span } = view.shown;
+  const [{ stream, from, to, span }, began] = [view.shown, performance.now()];
   const rowMs = 1000 / stream.rate_hz;
   const analysed = { from: to - Math.min(Math.max(span, ANALYSED_ROWS * rowMs), MOST_ANALYSED_ROWS * rowMs), to };
   const end = Math.min(stream.to ?? to, to + HOUR / 2);
@@ -76,7 +76,7 @@ async function updateSlowly(asked, unit) {
     view.card?.version === stream.version ? view.card : get(["models", stream.model], { version: stream.version }),
   ]);
   if (view !== asked) return;
-  Object.assign(view, { card, slowAt: performance.now() + 1000 });
+  Object.assign(view, { card, slowAt: performance.now() + Math.max(1000, 4 * (performance.now() - began)) });
   const seconds = Number(((analysed.to - Math.max(analysed.from, stream.from)) / 1000).toPrecision(2));
   const sources = [...new Set(scalogram.source)].join(" and ");
   say($("#spectrum-note"), sources && `(${unit})²/Hz, over the last ${seconds} s`);

@@ -43,7 +43,7 @@ function fill(parent, items, build) {
 }
 
 // A clipped sensor is ok between its peaks, so the last row alone would hide it.
-const isUnsteady = (stream, channel) => channel.changes > 4 && stream.to - channel.changed < 5000;
+const isUnsteady = (stream, channel) => channel.changes > 8 && stream.to - channel.changed < 5000;
 
 export function showStreams(streams, chosen) {
   const names = streams.map((stream) => [stream.name, stream.channels.map((channel) => channel.name)]);

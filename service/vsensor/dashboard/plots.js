@@ -50,7 +50,7 @@ function stretches(rows, end) {
   return STRETCHES.filter(([, , , holds]) => rows.some(holds)).map(([name, shape, fgcolor, holds]) => ({
     ...{ name, x: [...rows.map((row) => row.time), end], y: [...rows, rows.at(-1)].map((row) => +holds(row)) },
     ...{ mode: "lines", line: { shape: "hv", width: 0 }, fill: "tozeroy", hoverinfo: "skip", legendrank: 2000 },
-    fillpattern: { shape, fgcolor, bgcolor: "#fff", size: 12, solidity: 0.08 },
+    fillpattern: { shape, fgcolor, bgcolor: "#fff", size: 8, solidity: 0.12 },
   }));
 }
 

@@ -86,7 +86,7 @@ def rows_between(stream: Stream, start: int, from_ms: float | None, to_ms: float
 def _buckets(start: int, stop: int, most: int) -> tuple[Integers, int]:
     """Each one's first row, and the size of summary to read. Those of a long range lie on the stream's own grid."""
     width = max(-((start - stop) // most), 1)
-    if stop - start <= _SHORT_ROWS or width < SIZES[0]:
+    if stop - start <= _SHORT_ROWS or 2 * width <= SIZES[0]:
         return np.arange(start, stop, width), 1
     size = max(each for each in SIZES if each == SIZES[0] or 4 * each <= width)
     if most == 1:
