@@ -1,10 +1,8 @@
 """The plain build, as a yardstick: JSON frames, Redis lists for the window, and a window for each row.
 
-It runs the same graph on the same uvicorn settings as the service, for one failed channel and nothing else. LAYOUT
-is "channels", a list for each channel, or "rows", a tuned form with one list of the references' rows, which needs
-fewer commands but cannot take channels that arrive apart.
+It runs the same graph on the same uvicorn and Redis settings as the service, for one failed channel and nothing else.
 
-Usage: plain.py BUNDLE REDIS_URL PORT LAYOUT
+Usage: plain.py BUNDLE REDIS_URL PORT
 """
 
 import json
@@ -28,7 +26,7 @@ mean, std = np.array(card.scaling.mean)[columns], np.array(card.scaling.std)[col
 store, app = redis.asyncio.Redis.from_url(redis_url), FastAPI()
 
 
-async def by_channels(pipeline, stream, samples, rows):
+async def roll(pipeline, stream, samples, rows):
     for name, values in samples.items():
         if None not in values:
             pipeline.rpush(f"{stream}:{name}", *values)
@@ -36,16 +34,6 @@ async def by_channels(pipeline, stream, samples, rows):
     for name in network.references:
         pipeline.lrange(f"{stream}:{name}", 0, -1)
     return np.array((await pipeline.execute())[-len(network.references) :], float).T
-
-
-async def by_rows(pipeline, stream, samples, rows):
-    pipeline.rpush(f"{stream}:window", *map(json.dumps, zip(*map(samples.get, network.references), strict=True)))
-    pipeline.ltrim(f"{stream}:window", -rows - network.history, -1)
-    pipeline.lrange(f"{stream}:window", 0, -1)
-    return np.array([json.loads(row) for row in (await pipeline.execute())[-1]])
-
-
-roll = {"channels": by_channels, "rows": by_rows}[sys.argv[4]]
 
 
 @app.websocket("/v1/streams/{stream}/ingest")

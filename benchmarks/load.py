@@ -1,0 +1,78 @@
+"""Clients that send a frame and wait for its reply. They are lean, so that they leave the cores to the server."""
+
+import asyncio
+import itertools
+import time
+
+import numpy as np
+from websockets.asyncio.client import connect
+
+from vsensor.client import Client
+
+_numbers = itertools.count()
+
+
+class _Http:
+    def __init__(self, reader, writer, head, headers):
+        self._reader, self._writer, self._head, self._headers = reader, writer, head, headers
+
+    async def send(self, message):
+        body = message.encode() if isinstance(message, str) else message
+        self._writer.write(f"{self._head}{self._headers(body)}\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body)
+
+    async def recv(self):
+        head = (await self._reader.readuntil(b"\r\n\r\n")).lower()
+        body = await self._reader.readexactly(int(head.partition(b"\ncontent-length:")[2].partition(b"\r")[0]))
+        assert head.startswith(b"http/1.1 200"), body
+        return body
+
+    async def close(self):
+        self._writer.close()
+
+
+async def _opened(build, port, stream):
+    path = build.path.format(stream)
+    if build.headers is None:
+        return await connect(f"ws://127.0.0.1:{port}{path}", compression=None, proxy=None, max_size=None, ping_interval=None)
+    head = f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\n"
+    return _Http(*await asyncio.open_connection("127.0.0.1", port), head, build.headers)
+
+
+async def drive(build, running, case, streams, messages, period=0):
+    """Returns CPU seconds a frame, frames a second, and each frame's wait. Every reply is checked.
+
+    With a `period`, each stream's frames are due that far apart, and a wait counts from when its frame was due.
+    """
+    (port, cpu_seconds), names, waits = running, [f"s{next(_numbers)}" for _ in range(streams)], []
+    client, own = Client(f"http://127.0.0.1:{port}"), names if build.server == "vsensor" else []
+    for name in own:
+        client.call("PUT", name, {"model": case.model.name})
+    connections = [await _opened(build, port, name) for name in names]
+    replies, warm = [[] for _ in names], len(messages) // 10 + 1
+
+    async def exchange(number, some):
+        connection, first = connections[number], time.perf_counter() + period * number / streams
+        for count, message in enumerate(some):
+            if period:
+                await asyncio.sleep(max(first + count * period - time.perf_counter(), 0))
+            sent = min(time.perf_counter(), first + count * period) if period else time.perf_counter()
+            await connection.send(message)
+            replies[number].append(await connection.recv())
+            waits.append(time.perf_counter() - sent)
+
+    await asyncio.gather(*(exchange(number, messages[:warm]) for number in range(streams)))
+    waits.clear()
+    began, spent = time.perf_counter(), cpu_seconds()
+    await asyncio.gather(*(exchange(number, messages[warm:]) for number in range(streams)))
+    seconds, spent = time.perf_counter() - began, cpu_seconds() - spent
+    await asyncio.gather(*(connection.close() for connection in connections))
+    for name in own:
+        client.call("DELETE", name, purge="true")
+    for some in replies:
+        if build.estimates is None:
+            assert some == messages
+        else:
+            found = np.concatenate([build.estimates(case, reply) for reply in some])
+            assert len(found) >= len(case.expected) - case.card.lookahead
+            np.testing.assert_allclose(found, case.expected[: len(found)], rtol=0, atol=1e-4 * np.nanstd(case.expected))
+    return spent / len(waits), len(waits) / seconds, waits
