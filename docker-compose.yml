@@ -39,8 +39,10 @@ services:
 
   redis:
     image: docker.io/library/redis:7.4-alpine
-    command:
-      [redis-server, --appendonly, "yes", --appendfsync, always, --save, "", --maxmemory, "${VSENSOR_REDIS_MEMORY:-2gb}"]
+    command: [
+      redis-server, --appendonly, "yes", --appendfsync, always, --save, "", --rdbcompression, "no",
+      --maxmemory, "${VSENSOR_REDIS_MEMORY:-2gb}",
+    ]
     volumes:
       - redis:/data
     networks: [store]

@@ -61,7 +61,9 @@ def server(kind, model, streams):
                 roots.append(psutil.Process(store.info()["process_id"]))
             command = [sys.executable, PEERS / "plain.py", model, url, port]
         environment = os.environ | environment | {"OPENBLAS_NUM_THREADS": "1"}
-        process = stack.enter_context(subprocess.Popen([*map(str, command)], stdout=subprocess.DEVNULL, env=environment))
+        process = stack.enter_context(
+            subprocess.Popen([*map(str, command)], stdout=subprocess.DEVNULL, env=environment)
+        )
         stack.callback(process.terminate)
         while not any(found.status == "LISTEN" for found in psutil.Process(process.pid).net_connections()):
             assert process.poll() is None, f"{kind} did not start"
@@ -115,7 +117,10 @@ def _tensor(case, at, rows):
 def _from_tensor(case, reply):
     about, end = json.JSONDecoder().raw_decode(reply.decode("latin-1"))
     column, values = case.card.names.index(case.failed), np.frombuffer(reply[end:], np.float32)
-    return values.reshape(about["outputs"][0]["shape"][-1]) * case.card.scaling.std[column] + case.card.scaling.mean[column]
+    return (
+        values.reshape(about["outputs"][0]["shape"][-1]) * case.card.scaling.std[column]
+        + case.card.scaling.mean[column]
+    )
 
 
 _SOCKET, _REST = "/v1/streams/{}/ingest", "/v1/streams/{}/samples"

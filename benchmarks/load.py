@@ -33,7 +33,9 @@ class _Http:
 async def _opened(build, port, stream):
     path = build.path.format(stream)
     if build.headers is None:
-        return await connect(f"ws://127.0.0.1:{port}{path}", compression=None, proxy=None, max_size=None, ping_interval=None)
+        return await connect(
+            f"ws://127.0.0.1:{port}{path}", compression=None, proxy=None, max_size=None, ping_interval=None
+        )
     head = f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\n"
     return _Http(*await asyncio.open_connection("127.0.0.1", port), head, build.headers)
 

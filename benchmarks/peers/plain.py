@@ -5,7 +5,6 @@ It runs the same graph on the same uvicorn and Redis settings as the service, fo
 Usage: plain.py BUNDLE REDIS_URL PORT
 """
 
-import json
 import sys
 from pathlib import Path
 

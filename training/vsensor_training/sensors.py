@@ -25,7 +25,8 @@ def without_dead(samples: Floats, valid: Ranges) -> Floats:
     sensors = [_own(column, [slice(None)], limits) for column, limits in zip(believed.T, valid, strict=True)]
     markers, extended = Markers(sensors), np.pad(samples, ((CONTEXT, 0), (0, 0)), constant_values=np.nan)
     for at in range(0, len(samples), _PIECE_ROWS):
-        samples[at : at + _PIECE_ROWS][markers(extended[None, at : at + CONTEXT + _PIECE_ROWS])[0]] = np.nan
+        if (absurd := markers(extended[None, at : at + CONTEXT + _PIECE_ROWS])) is not None:
+            samples[at : at + _PIECE_ROWS][absurd[0]] = np.nan
     for column in samples.T:
         runs = _runs(column)[1]
         column[(runs >= _DEAD_ROWS).repeat(runs)] = np.nan

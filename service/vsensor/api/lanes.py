@@ -20,8 +20,8 @@ Answer = bytes | VsensorError
 logger = logging.getLogger(__name__)
 _MAX_BATCH, _BATCH_BYTES, _BACKLOG_BYTES = 512, 2**20, 2**17
 # A batch has a cost of its own, in the engine and in the write to disk. So after one with several streams, the next
-# is left to fill for a moment, unless it is large enough already.
-_BUSY_STREAMS, _BUSY_PAUSE_S, _FULL_BATCH = 4, 0.002, 32
+# waits for as many, but no frame is held for longer than this.
+_FEW_STREAMS, _ENOUGH_STREAMS, _LINGER_S = 4, 64, 0.004
 _ENCODERS = {"binary": binary.encode_reply, "json": text.encode_reply}
 _DECODERS: dict[str, Callable[[bytes], Frame | Points]] = {"binary": binary.decode_frame, "json": text.decode_frame}
 _DECODERS |= {precision: partial(lines.decode, tick_ns=tick) for precision, tick in lines.TICKS_NS.items()}
@@ -62,10 +62,13 @@ class Lane:
         self.load: dict[str, int] = {}  # The bytes of each stream that has a job here, plus one for each job.
         self._waiting: deque[Job] = deque()
         self._draining: asyncio.Task[None] | None = None
+        self._expected, self._ended, self._filled = 0, 0.0, asyncio.Event()
 
     def submit(self, job: Job) -> None:
         self._waiting.append(job)
         self.load[job.stream] = self.load.get(job.stream, 0) + len(job.payload) + 1
+        if len(self.load) >= self._expected:
+            self._filled.set()
         if self._draining is None:
             self._draining = asyncio.create_task(self._drain())
 
@@ -76,6 +79,7 @@ class Lane:
 
     async def _drain(self) -> None:
         while self._waiting:
+            await self._linger()
             batch, left = self._take(), []
             try:
                 answers = await asyncio.get_running_loop().run_in_executor(self.thread, self._answer, batch)
@@ -83,6 +87,7 @@ class Lane:
                 logger.exception("A batch of frames failed.")
                 failure = VsensorError("The service failed on this frame; its log has the cause.", "internal")
                 answers = [failure] * len(batch)
+            self._expected, self._ended = min(len(self.load), _ENOUGH_STREAMS), time.perf_counter()
             count_stored([job.came for job, answer in zip(batch, answers, strict=True) if isinstance(answer, bytes)])
             for job, answer in zip(batch, answers, strict=True):
                 if answer is not None:
@@ -92,9 +97,15 @@ class Lane:
                 else:
                     left.append(job)
             self._waiting.extendleft(reversed(left))
-            if len({job.stream for job in batch}) >= _BUSY_STREAMS and len(self._waiting) < _FULL_BATCH:
-                await asyncio.sleep(_BUSY_PAUSE_S)
         self._draining = None
+
+    async def _linger(self) -> None:
+        seconds = min(self._waiting[0].came, self._ended + _LINGER_S) + _LINGER_S - time.perf_counter()
+        if seconds > 0 and self._expected >= _FEW_STREAMS and len(self.load) < self._expected:
+            self._filled.clear()
+            timer = asyncio.get_running_loop().call_later(seconds, self._filled.set)
+            await self._filled.wait()
+            timer.cancel()
 
     def _take(self) -> list[Job]:
         batch: list[Job] = []

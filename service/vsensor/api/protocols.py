@@ -1,12 +1,15 @@
 """What uvicorn leaves open: it bounds neither connections nor what they hold, and cuts sockets as it stops."""
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from uvicorn._types import ASGIReceiveEvent
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.http11 import Request
+from websockets.protocol import State
 
 from vsensor.api.limits import SMALL_BYTES, Budget
 from vsensor.api.responses import refusal
@@ -21,7 +24,7 @@ _MAX_HEAD_BYTES, _PATIENCE_S = 2**16, 30
 def uvicorn_options(max_connections: int) -> dict[str, Any]:
     return {
         "http": partial(_Http, max_connections=max_connections),
-        "ws": _Socket,
+        "ws": Socket,
         "ws_per_message_deflate": False,  # It costs many times the CPU of the frame itself.
         "ws_max_size": MAX_FRAME_BYTES,
         "log_config": LOGGING,
@@ -85,9 +88,12 @@ class _Http(HttpToolsProtocol):
         self.transport.close()
 
 
-class _Socket(WebSocketsSansIOProtocol):
+class Socket(WebSocketsSansIOProtocol):
+    """A route finds it in its scope, for a shortcut past ASGI's queues and tasks, which cost as much as a frame."""
+
+    taker: Callable[[bytes, bool], bool] | None = None  # Offered each message that nothing is ahead of.
     _unread, _held = Budget(), 0  # What all sockets, and this one, have received and not yet given to a route.
-    _heard = False
+    _heard = _receiving = False
 
     def data_received(self, data: bytes) -> None:
         self._heard = True
@@ -97,8 +103,32 @@ class _Socket(WebSocketsSansIOProtocol):
         else:
             super().data_received(data)
 
+    def handle_connect(self, event: Request) -> None:
+        super().handle_connect(event)
+        if not self.close_sent:
+            self.scope["state"]["protocol"] = self
+
+    def send_receive_event_to_app(self) -> None:
+        message, is_binary = self.frames[0], self.curr_msg_data_type == "bytes"
+        is_next = self._receiving and self.queue.empty() and len(self.frames) == 1 and not self.close_sent
+        if is_next and self.taker and (is_binary or message.isascii()) and self.taker(message, is_binary):
+            self.frames = []
+            self._hold(0)
+        else:
+            super().send_receive_event_to_app()
+
+    def send_now(self, message: bytes, is_binary: bool) -> bool:
+        """Unless the peer is behind, or leaving."""
+        if not self.writable.is_set() or self.conn.state is not State.OPEN or self.transport.is_closing():
+            return False
+        (self.conn.send_binary if is_binary else self.conn.send_text)(message)
+        self.transport.write(b"".join(self.conn.data_to_send()))
+        return True
+
     async def receive(self) -> ASGIReceiveEvent:
+        self._receiving = True
         message = await super().receive()
+        self._receiving = False
         if self._held and self.queue.empty():
             self._hold(0)
         return message
@@ -122,7 +152,7 @@ class _Socket(WebSocketsSansIOProtocol):
     def shutdown(self) -> None:
         """Tell the route, behind the frames that have come, and leave the socket open for their replies."""
         if self.handshake_complete and not self.close_sent and self.initial_response is None:
-            self.close_timeout = 1
+            self.close_timeout, self.taker = 1, None
             self.queue.put_nowait({"type": "websocket.disconnect", "code": RESTARTING})
         else:
             super().shutdown()

@@ -14,7 +14,7 @@ from vsensor.api.access import SUBPROTOCOL
 from vsensor.api.influx import Precision
 from vsensor.api.lanes import Answer, Job
 from vsensor.api.limits import SMALL_BYTES
-from vsensor.api.protocols import RESTARTING
+from vsensor.api.protocols import RESTARTING, Socket
 from vsensor.api.responses import refusal
 from vsensor.api.sequence import Sequencer
 from vsensor.api.service import Service
@@ -62,36 +62,50 @@ class _Gateway:
     def __init__(self, service: Service, socket: WebSocket, stream: str, precision: str) -> None:
         self._precision = precision
         self._service, self._socket, self._stream, self._sequencer = service, socket, stream, Sequencer()
+        self._protocol: Socket = socket.state.protocol
         self._in_hand: deque[Job] = deque()
         self._bytes_in_hand = self._bytes_unsent = 0
         self._answered, self._overrun = asyncio.Event(), asyncio.Event()
         self._unsent: asyncio.Queue[tuple[bytes, bool]] = asyncio.Queue()
 
     async def run(self) -> None:
+        self._protocol.taker = self._take_now
         try:
             await _until_one_ends(self._read(), self._write(), self._overrun.wait())
         finally:
+            self._protocol.taker = None
             self._overrun.set()  # The frames in hand are still stored, and their replies dropped.
             self._service.unsent.used -= self._bytes_unsent
 
+    def _take_now(self, payload: bytes, is_binary: bool) -> bool:
+        if self._is_full() or lines.is_lines(payload):
+            return False
+        self._take(payload, is_binary)
+        return True
+
+    def _take(self, payload: bytes, is_binary: bool) -> None:
+        job = Job(self._stream, payload, "binary" if is_binary else "json", self._deliver, self._sequencer)
+        self._in_hand.append(job)
+        self._bytes_in_hand += len(payload)
+        self._service.received.used += len(payload)
+        self._service.submit(job)
+
+    def _is_full(self) -> bool:
+        return bool(self._in_hand) and (
+            len(self._in_hand) >= _MAX_IN_HAND
+            or self._bytes_in_hand >= MAX_FRAME_BYTES
+            or self._service.received.is_spent
+        )
+
     async def _read(self) -> None:
-        received = self._service.received
         while (message := await self._socket.receive())["type"] != "websocket.disconnect":
             is_binary = message.get("bytes") is not None
             payload = message["bytes"] if is_binary else message["text"].encode()
             if lines.is_lines(payload):
                 await self._store_lines(payload)
                 continue
-            form = "binary" if is_binary else "json"
-            self._in_hand.append(job := Job(self._stream, payload, form, self._deliver, self._sequencer))
-            self._bytes_in_hand += len(payload)
-            received.used += len(payload)
-            self._service.submit(job)
-            while (
-                len(self._in_hand) >= _MAX_IN_HAND
-                or self._bytes_in_hand >= MAX_FRAME_BYTES
-                or (self._in_hand and received.is_spent)
-            ):
+            self._take(payload, is_binary)
+            while self._is_full():
                 await self._an_answer()
         if message["code"] == RESTARTING:
             while self._in_hand:
@@ -140,8 +154,9 @@ class _Gateway:
         self._answered.set()
 
     def _queue(self, reply: bytes, is_binary: bool) -> None:
-        self._count_unsent(len(reply) + _MESSAGE_OVERHEAD)
-        self._unsent.put_nowait((reply, is_binary))
+        if self._bytes_unsent or not self._protocol.send_now(reply, is_binary):
+            self._count_unsent(len(reply) + _MESSAGE_OVERHEAD)
+            self._unsent.put_nowait((reply, is_binary))
 
     def _count_unsent(self, size: int) -> None:
         self._bytes_unsent += size

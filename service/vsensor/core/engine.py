@@ -18,9 +18,9 @@ from vsensor.core.networks import Graph, predict
 from vsensor.core.offsets import STEP, Memory, record
 from vsensor.core.peaks import Peaks
 from vsensor.core.results import ALERTS, CELL, Flags, Floats, Integers, Mode, Outcome
-from vsensor.core.windows import Extent, padded, window_sums
+from vsensor.core.windows import Extent, padded, some, tiled, window_sums
 
-_PIECE_ROWS = 2048
+_SHORTEST_PIECE, _LONGEST_PIECE = 256, 2048
 _STACK_ROWS = 8192  # Bounds the memory of one pass, however much is asked for at once.
 
 
@@ -107,31 +107,33 @@ class Engine:
 
         A set of failures that is new costs a solve. Without `wait`, its track is marked `unsolved` instead.
         """
-        queues = [queue for track in tracks if (queue := self._pieces(track))]
+        # A pass has a cost for each step of its longest piece, so short pieces of many tracks beat long ones of few.
+        longest = min(max(_STACK_ROWS // max(len(tracks), 1), _SHORTEST_PIECE), _LONGEST_PIECE)
+        queues = [queue for track in tracks if (queue := self._pieces(track, longest))]
         while queues:
             by_size: dict[int, list[_Piece]] = defaultdict(list)
             for queue in queues:
                 by_size[(len(queue[0][1].samples) - self._span).bit_length()].append(queue.popleft())
-            for bits, pieces in by_size.items():
-                step = max(_STACK_ROWS >> bits, 1)
+            for pieces in by_size.values():
+                step = _STACK_ROWS // (max(len(piece[1].samples) for piece in pieces) - self._span)
                 for at in range(0, len(pieces), step):
                     self._pass(pieces[at : at + step], wait)
             queues = [queue for queue in queues if queue and not queue[0][0].unsolved]
 
-    def _pieces(self, track: Track) -> deque[_Piece]:
+    def _pieces(self, track: Track, longest: int) -> deque[_Piece]:
         pieces: deque[_Piece] = deque()
         for block in track.blocks:
             rows = len(block.samples) - self._span
             measured = block.samples[self.card.history : self.card.history + rows]
             results = Outcome(block.index, measured, *_PENDING, {})
             track.results.append(results)
-            if rows <= _PIECE_ROWS:
+            if rows <= longest:
                 pieces.append((track, block, results, 0))
                 continue
             results.cells, results.marks = np.empty(measured.shape, CELL), np.empty(measured.shape, np.uint8)
             results.flags = np.empty((rows, measured.shape[1] + len(ALERTS)), bool)
-            for at in range(0, rows, _PIECE_ROWS):
-                piece = replace(block, index=block.index + at, samples=block.samples[at:][: _PIECE_ROWS + self._span])
+            for at in range(0, rows, longest):
+                piece = replace(block, index=block.index + at, samples=block.samples[at:][: longest + self._span])
                 pieces.append((track, piece, results, at))
         return pieces
 
@@ -159,20 +161,24 @@ class Engine:
             distrusted = None if override.mode == "virtual" else override.trusted_from - extent.start[number]
             if distrusted is None or (override.trusted_from and distrusted > 0):
                 bad[number, :distrusted, override.column] = True
-        signals = (samples - self._mean) / self._std
-        signals[marks & UNSOUND > 0] = 0
-        windows = Windows(signals.reshape(-1, len(self._mean)), share=rows > 6 * self._span)
+        mean, std = tiled(self._mean, rows + self._span), tiled(self._std, rows + self._span)
+        windows = Windows(samples.reshape(-1, len(self._mean)))
+        signals = windows.signals.reshape(samples.shape)
+        signals -= mean
+        signals /= std
+        np.putmask(signals, unsound := marks & UNSOUND > 0, 0)
         if self._watch:
             verdicts = self._watch[1](windows, bad, marks, extent, trusted, memory["suspicion"], wait)
         else:
             verdicts = Verdicts(np.zeros((len(blocks), rows, len(self._mean) + len(ALERTS)), bool))
-        signals[bad] = 0
+        if some(doubted := bad > unsound):
+            signals[doubted] = 0
 
         estimates = self._estimate(windows, bad, extent, verdicts, memory, wait)
-        values = (estimates.value * self._std + self._mean).astype(np.float32)
-        sigmas = (np.sqrt(estimates.variance) * self._std).astype(np.float32)
-        unknown = ~(estimates.known & np.isfinite(values) & np.isfinite(sigmas))
-        values[unknown] = sigmas[unknown] = np.nan
+        values = (estimates.value * std[:rows] + mean[:rows]).astype(np.float32)
+        sigmas = (np.sqrt(estimates.variance) * std[:rows]).astype(np.float32)
+        if some(unknown := ~(estimates.known & np.isfinite(values) & np.isfinite(sigmas))):
+            values[unknown] = sigmas[unknown] = np.nan
         samples, marks = samples[:, history : history + rows], marks[:, history : history + rows]
         on_rails(marks, samples, values, sigmas, extent.length - self._span, memory["adrift"])
         cells = label(marks, verdicts.flags[..., SUSPECTS], disabled, trusted, values, sigmas)
@@ -206,7 +212,7 @@ class Engine:
             rows,
             bad,
             steps,
-            outside if outside.any() else None,
+            outside if some(outside) else None,
             verdicts,
             memory["estimator"],
             wait,
@@ -227,10 +233,12 @@ class Engine:
         for network, graph, target, references in self._networks:
             rows = self._rows_of(network, signals.shape[1])
             broken = np.logical_or.reduce([bad[:, rows, column] for column in references])
-            fed = ~window_sums(broken.T, network.history + 1 + network.lookahead).T
-            if suspect.any():
+            fed = np.ones(suspect.shape[:2], bool)
+            if some(broken):
+                fed = ~window_sums(broken.T, network.history + 1 + network.lookahead).T
+            if some(suspect):
                 fed &= ~suspect[:, :, references].any(axis=2)
-            if fed.any():
+            if some(fed):
                 predicted = predict(network, graph, self.card.rate_hz, signals[:, rows, references], indexes)
                 # The truth lies about the linear estimate, so the network's distance from that is error too.
                 # This is what widens the band when strong motion saturates the network.

@@ -15,8 +15,9 @@ from vsensor.core.filters import Filter, FilterBank, Windows, alike
 from vsensor.core.health.step import MISMATCH, SUSPECTS, Baseline, Verdicts
 from vsensor.core.offsets import STEP, Memory, Offsets, record
 from vsensor.core.results import Flags, Floats, Integers
-from vsensor.core.windows import window_sums
+from vsensor.core.windows import some, tiled, window_sums
 
+_TRUE = np.ones(1, bool)
 _GATE_RATE = 0.5  # The weight of the newest step.
 _EXACT, _HANDICAP = 3, 1.5  # Logs of ratios of squared errors.
 _SURPRISE_RATE = 0.4
@@ -79,94 +80,118 @@ class Estimator:
         blocks, rows = steps.shape
         good = ~window_sums(bad, taps).reshape(-1, channels)
         flags = verdicts.flags.reshape(blocks * rows, -1)
-        good &= ~flags[:, SUSPECTS]
-        starts = (np.arange(blocks)[:, None] * length + np.arange(reach.start, reach.start + rows)).ravel()
+        if some(flags):
+            good &= ~flags[:, SUSPECTS]
 
-        owner = np.arange(blocks).repeat(rows)
+        # Rows go in the order of their turns, so that each turn is a slice. A block has one step of the grid in each.
+        turns = np.where(steps < 0, rows, steps - steps[:, :1]).astype(np.int16).ravel()
+        order = turns.argsort(kind="stable")[: np.count_nonzero(steps >= 0)]
+        ends = np.bincount(turns.take(order)).cumsum().tolist()
+        owner, good = order // rows, good.take(order, 0)
+        starts = order + owner * (length - rows) + reach.start
+
         filters: list[Filter] = []
         unsolved: list[int] = []
         which, outputs = np.empty(len(good), int), np.empty((len(good), self._experts * channels))
-        for usable, some in alike(good & self.bank.references).items():
+        for usable, at in alike(good & tiled(self.bank.references, len(good))).items():
             if (found := self.bank.get(usable, wait)) is None:
-                unsolved += np.unique(owner[some]).tolist()
-            which[some] = len(filters)
+                unsolved += np.unique(owner[at]).tolist()
+            which[at] = len(filters)
             filters.append(found or self.bank.blind)
-            outputs[some] = windows.apply(starts[some], filters[-1].weights)
+            outputs[at] = windows.apply(starts[at], filters[-1].weights)
 
-        own = windows.signals[starts + self._settings.history]
-        power = window_sums(np.square(signals), taps).reshape(-1, channels) / taps
-        mean = window_sums(signals, taps).reshape(-1, channels) / taps if self._offsets else power
+        def window_means(values: Floats) -> Floats:
+            means: Floats = window_sums(values, taps).reshape(-1, channels).take(order, 0) / taps
+            return means
+
+        power = window_means(np.square(signals))
         if padded is not None:
-            good &= ~padded.reshape(-1, 1)
-        value, offset, variance = np.zeros((3, *own.shape))
-        turns = steps - steps[:, :1]
-        for turn in range(turns.max() + 1):
-            taken = (turns == turn) & (steps >= 0)
-            at = slice(None) if taken.all() else np.flatnonzero(taken)
-            part = _Rows(owner[at], which[at], filters, outputs[at], own[at], good[at], power[at], mean[at])
-            baselines = {block: to for (block, row), to in verdicts.baselines.items() if turns[block, row] == turn}
-            value[at], offset[at], variance[at], level = self._step(part, steps.ravel()[at], baselines, memory)
-            if (mismatch := flags[at, MISMATCH, None]).any():
-                variance[at] += mismatch * (variance[at] * (_MISMATCH_WIDTH**2 - 1) + _MISMATCH_ERROR**2 * level)
+            padded = padded.reshape(-1, 1).take(order, 0)
+            good &= ~padded
+        own, mean = (
+            windows.signals.take(starts + self._settings.history, 0),
+            window_means(signals) if self._offsets else power,
+        )
+        whole = _Rows(owner, which, outputs, own, good.astype(float), power, mean, filters)
+        steps_of, found_by_turn = steps.take(order), []
+        for turn, at in enumerate(map(slice, [0, *ends], ends)):
+            baselines = {b: to for (b, row), to in verdicts.baselines.items() if turns[b * rows + row] == turn}
+            found_by_turn.append(self._step(whole.cut(at), steps_of[at], baselines, memory))
+        value, swing, variance, level = map(list, zip(*found_by_turn, strict=True))
+
+        places = np.zeros(blocks * rows, int)
+        places[order] = np.arange(len(order))
+
+        def in_place(parts: list[Floats]) -> Floats:
+            return np.concatenate(parts).take(places, 0).reshape(blocks, rows, channels)
+
+        if some(mismatch := flags[:, MISMATCH]) or padded is not None:
+            wide, motion = np.concatenate(variance), np.concatenate(level)
+            wide += mismatch[order, None] * (wide * (_MISMATCH_WIDTH**2 - 1) + _MISMATCH_ERROR**2 * motion)
             if padded is not None:  # Repeated rows are not what happened: they are noise as strong as the motion.
-                variance[at] += level * (1 + part.of("noise_gains")) * padded.reshape(-1, 1)[at]
-        known = np.array([found.determined for found in filters])[which]
-        shape = (blocks, rows, channels)
-        value, offset, variance = (array.reshape(shape) for array in (value, offset, variance))
-        return Estimates(value, value - offset, variance, known.reshape(shape), unsolved)
+                wide += motion * (1 + whole.of("noise_gains")) * padded
+            variance = [wide]
+        known = np.array([found.determined for found in filters]).take(which.take(places), 0)
+        values = in_place(value)
+        swings = in_place(swing) if self._offsets else values
+        return Estimates(values, swings, in_place(variance), known.reshape(values.shape), unsolved)
 
     def _step(
         self, part: "_Rows", steps: Integers, baselines: dict[int, Baseline], memory: Memory
     ) -> tuple[Floats, Floats, Floats, Floats]:
-        """Rows that, for each block, lie in one step of the grid. Returns their value, offset, variance and level.
+        """Rows that, for each block, lie in one step of the grid. Returns their value, swing, variance and level.
 
         The blocks that have `baselines` go back to them: what they followed was a sensor's bias.
         """
         block, offsets = part.block, self._offsets
-        firsts = np.flatnonzero(np.concatenate([[True], block[1:] != block[:-1]]))
+        (firsts,) = np.concatenate([_TRUE, block[1:] != block[:-1]]).nonzero()
         present = block[firsts]
         due = firsts[memory["step"][present] != steps[firsts]]
         if len(due):
-            memory[block[due]] = self._learn(memory[block[due]], steps[due], part, due)
+            memory.put(block[due], self._learn(memory.take(block[due]), steps[due], part, due))
         if offsets:
             for number, baseline in baselines.items():
                 offsets.restart(memory[number], *baseline)
 
         outputs, power = part.outputs, part.power
         if offsets:
-            centre = memory["centre"][block]
-            outputs = outputs - part.through(centre, "static_gains") + memory["offset"].reshape(len(memory), -1)[block]
+            shifts = memory["offset"].reshape(len(memory), -1).take(block, 0)
+            outputs = outputs - part.of_blocks(memory["centre"], "static_gains") + shifts
+            centre = memory["centre"].take(block, 0)
             power = np.maximum(power + centre * (centre - 2 * part.mean), 0)
         outputs = outputs.reshape(len(block), self._experts, -1)
-        level = part.through(power, "shares")
-        errors = part.of("errors")
+        level, errors, other = part.through(power, "shares"), part.of("errors"), None
         if self._experts == 1:
-            value, error, other = outputs[:, 0], errors[:, 0], np.zeros(1)
+            value, error = outputs[:, 0], errors[:, 0]
         else:
-            gate = memory["gate"][block][:, None]
+            gate = memory["gate"].take(block, 0)[:, None]
             value, error = (gate @ outputs)[:, 0], (gate @ errors)[:, 0]
             other = (gate @ np.square(outputs - value[:, None]))[:, 0]
         if offsets:
-            other = other + offsets.variance(memory, block, part.of("unsupported"))
-        motion = self._gain * error * (self._floor + level)
-        surprise = part.through(memory["surprise"][block], "shares")
-        variance = motion * surprise * self._widen + other * np.maximum(self._widen, 1)
+            unknown = offsets.variance(memory, block, part.of("unsupported"))
+            other = unknown if other is None else other + unknown
+        expected = self._gain * error * (self._floor + level)
+        variance = expected * part.of_blocks(memory["surprise"], "shares", self._widen)
+        if other is not None:
+            variance += other * np.maximum(self._widen, 1)
+            expected += other
 
-        sums = {"count": part.good, "ratios": np.square(part.own - value) / (motion + other) * part.good}
-        if offsets or self._experts > 1:
+        sums = {"count": part.good, "ratios": np.square(part.own - value) / expected * part.good}
+        if other is not None:
             residuals = (part.own[:, None] - outputs) * part.good[:, None]
             sums |= {"residuals": residuals, "squares": np.square(residuals)}
         if offsets:
             sums["signals"] = part.own * part.good
+        every = slice(None) if len(present) == len(memory) else present
         for name, terms in sums.items():
-            memory[name][present] += np.add.reduceat(terms, firsts, dtype=float)
-        return value, memory["offset"][block, 0] if offsets else np.zeros(1), variance, level
+            memory[name][every] += np.add.reduceat(terms, firsts)
+        return value, value - shifts[:, : value.shape[1]] if offsets else value, variance, level
 
     def _learn(self, memory: Memory, steps: Integers, part: "_Rows", rows: Integers) -> Memory:
         """Close a step. `rows` are the first of the next one."""
         count = memory["count"]
         share, divisor = count / STEP, np.maximum(count, 1)
-        ratio = np.clip(memory["ratios"] / divisor, *_SURPRISE_RANGE)
+        ratio = np.minimum(np.maximum(memory["ratios"] / divisor, _SURPRISE_RANGE[0]), _SURPRISE_RANGE[1])
         memory["surprise"] *= (ratio / memory["surprise"]) ** (_SURPRISE_RATE * share)
         if self._experts > 1 or self._offsets:
             means = memory["residuals"] / divisor[:, None]
@@ -176,7 +201,7 @@ class Estimator:
             if self._offsets:
                 respond = partial(part.through, matrix="static_gains", rows=rows)
                 unsupported = part.of("unsupported", rows)
-                self._offsets.follow(memory, means, swings[:, 0], steps, part.good[rows], unsupported, respond)
+                self._offsets.follow(memory, means, swings[:, 0], steps, part.good[rows] > 0, unsupported, respond)
         for name in {"count", "ratios", "squares", "residuals", "signals"}.intersection(memory.dtype.names or ()):
             memory[name] = 0
         memory["step"] = steps
@@ -194,21 +219,32 @@ class Estimator:
 
 
 class _Rows(NamedTuple):
-    """Some rows of some blocks, in order. The arrays after `filters` are (row, ...)."""
+    """Some rows of some blocks, in order. The arrays are (row, ...)."""
 
     block: Integers
     which: Integers  # Each row's place in `filters`.
-    filters: list[Filter]
     outputs: Floats
     own: Floats
-    good: Flags
+    good: Floats  # 1 or 0.
     power: Floats
     mean: Floats
+    filters: list[Filter]
+
+    def cut(self, rows: slice) -> "_Rows":
+        columns: list[Any] = [*(column[rows] for column in self[:-1]), self.filters]
+        return _Rows(*columns)
 
     def of(self, field: str, rows: Integers | slice = slice(None)) -> Floats:
         """A field of each row's filter. If all rows have one filter it is given once, to be broadcast."""
         values = np.array([getattr(found, field) for found in self.filters])
         return values[self.which[rows]] if len(self.filters) > 1 else values
+
+    def of_blocks(self, vectors: Floats, matrix: str, scale: Floats | float = 1) -> Floats:
+        """`through`, for vectors that are given by block, and then scaled."""
+        if len(self.filters) > 1:
+            return self.through(vectors.take(self.block, 0), matrix) * scale
+        product: Floats = vectors @ getattr(self.filters[0], matrix) * scale
+        return product.take(self.block, 0)
 
     def through(self, vectors: Floats, matrix: str, rows: Integers | slice = slice(None)) -> Floats:
         """Multiply each row's vector by a matrix of that row's filter."""

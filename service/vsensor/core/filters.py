@@ -15,6 +15,7 @@ from vsensor.core.card import MAX_NRMSE, Filters
 from vsensor.core.results import Flags, Floats, Integers
 
 _GATHER_CELLS = 65_536  # Windows are copied for BLAS in slices that stay in the CPU's cache.
+_WIDE_ENOUGH, _MOST_ABREAST = 96, 8
 _CACHE_BYTES = 64 * 2**20
 
 
@@ -66,30 +67,51 @@ def convolve(signals: Floats, starts: Integers, weights: Floats) -> Floats:
     return output
 
 
-class Windows:
-    """Contiguous (time, channel) signals, to which finding faults and estimating apply mostly the same filter.
+def abreast(weights: Floats, channels: int) -> Floats:
+    """Filters as (window, row, target): what gives several rows' outputs from the one window that spans them.
 
-    With `share`, the first filter is applied to every window, once. Samples that it does not read may change later.
+    BLAS is slow with few outputs, and neighbouring windows then need no copy each.
+    """
+    rows = min(max(_WIDE_ENOUGH // weights.shape[1], 1), _MOST_ABREAST)
+    spread = np.zeros((len(weights) + (rows - 1) * channels, rows, weights.shape[1]))
+    for row in range(rows):
+        spread[row * channels :][: len(weights), row] = weights
+    return spread
+
+
+class Windows:
+    """(time, channel) signals, to which finding faults and estimating apply mostly the same filter.
+
+    The first filter's outputs are kept. Samples that it does not read may change later.
     """
 
-    def __init__(self, signals: Floats, share: bool = False) -> None:
-        self.signals, self._share = signals, share
-        self._shared: tuple[Floats, Floats] | None = None
+    def __init__(self, signals: Floats) -> None:
+        self._padded = np.zeros((len(signals) + _MOST_ABREAST, signals.shape[1]))
+        self.signals = self._padded[: len(signals)]
+        self.signals[:] = signals
+        self._kept: tuple[Floats, Floats, Flags] | None = None
 
     def apply(self, starts: Integers, weights: Floats) -> Floats:
-        if self._share and self._shared is None:
-            count = len(self.signals) - len(weights) // self.signals.shape[1] + 1
-            self._shared = weights, convolve(self.signals, np.arange(count), weights)
-        if self._shared and self._shared[0] is weights:
-            return self._shared[1].take(starts, 0)
-        return convolve(self.signals, starts, weights)
+        """The outputs of `abreast` weights, for the windows that begin at rows `starts`."""
+        length, rows, targets = weights.shape
+        if self._kept and self._kept[0] is weights:
+            _, outputs, done = self._kept
+        else:
+            outputs, done = np.empty((groups := len(self._padded) // rows, rows * targets)), np.zeros(groups, bool)
+            self._kept = self._kept or (weights, outputs, done)
+        before = done.copy()
+        done[starts // rows] = True
+        (new,) = (done != before).nonzero()
+        outputs[new] = convolve(self._padded, new * rows, weights.reshape(length, -1))
+        return outputs.reshape(-1, targets).take(starts, 0)
 
 
 def alike(usable: Flags) -> dict[bytes, Integers | slice]:
     """The rows of (time, channel) that share each set of usable channels."""
     if usable.tobytes() == usable[0].tobytes() * len(usable):
         return {usable[0].tobytes(): slice(None)}
-    starts = [0, *(np.flatnonzero((usable[1:] != usable[:-1]).any(axis=1)) + 1).tolist()]
+    rows = np.ascontiguousarray(usable).view(f"S{usable.shape[1]}")[:, 0]
+    starts = [0, *((rows[1:] != rows[:-1]).nonzero()[0] + 1).tolist()]
     runs = defaultdict(list)
     for start, stop in zip(starts, [*starts[1:], len(usable)], strict=True):
         runs[usable[start].tobytes()].append(np.arange(start, stop))
@@ -99,7 +121,7 @@ def alike(usable: Flags) -> dict[bytes, Integers | slice]:
 class Filter(NamedTuple):
     """All experts' filters for one set of usable channels."""
 
-    weights: Floats  # (taps * channel, expert * target)
+    weights: Floats  # As `abreast` has them, with expert * target outputs.
     static_gains: Floats  # (channel, expert * target): the response to a constant.
     shares: Floats  # (channel, target), of the first expert.
     noise_gains: Floats  # (target,): the first expert's response to white noise on every reference.
@@ -126,9 +148,11 @@ class FilterBank:
 
         nothing = np.zeros((taps * channels, experts * channels))
         ones, square = np.ones((experts, channels)), nothing[:channels, :channels]
-        self.blind = Filter(nothing, nothing[:channels], square, ones[0], ones[0], ones, np.zeros(channels, bool))
+        self.blind = Filter(
+            abreast(nothing, channels), nothing[:channels], square, ones[0], ones[0], ones, np.zeros(channels, bool)
+        )
         self._solved: dict[bytes, Filter] = {}
-        self._most, self._lock = max(_CACHE_BYTES // (nothing.nbytes + 4096), 8), threading.Lock()
+        self._most, self._lock = max(_CACHE_BYTES // (self.blind.weights.nbytes + 4096), 8), threading.Lock()
         self.whole = self._solved[references.tobytes()] = self._filter(references, weights, fitted)
 
     def get(self, usable: bytes, wait: bool) -> Filter | None:
@@ -156,4 +180,6 @@ class FilterBank:
         static_gains = joined.reshape(-1, len(usable), joined.shape[1]).sum(axis=0)
         noise_gains, unsupported = np.square(weights[0]).sum(axis=0), ~usable @ self._support
         determined = errors[0] <= MAX_NRMSE**2
-        return Filter(joined, static_gains, shares(weights[0]), noise_gains, unsupported, errors, determined)
+        return Filter(
+            abreast(joined, len(usable)), static_gains, shares(weights[0]), noise_gains, unsupported, errors, determined
+        )

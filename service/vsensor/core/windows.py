@@ -23,6 +23,16 @@ def padded(samples: NDArray[Any], before: int, after: int) -> NDArray[Any]:
     return np.concatenate([samples[:1].repeat(before, axis=0), samples, samples[-1:].repeat(after, axis=0)])
 
 
+def some(flags: NDArray[Any]) -> bool:
+    """`flags.any()`, at a quarter of its cost on the small arrays of a live frame."""
+    return bool(np.count_nonzero(flags))
+
+
+def tiled(by_channel: NDArray[Any], rows: int) -> NDArray[Any]:
+    """(..., channel) to (..., row, channel). NumPy broadcasts slowly along an axis as short as the channels'."""
+    return by_channel[..., None, :].repeat(rows, axis=-2)
+
+
 def window_sums(values: NDArray[Any], length: int) -> NDArray[Any]:
     """Sum each `length` consecutive rows of (..., time, channel); for booleans the sum is "any".
 

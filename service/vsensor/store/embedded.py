@@ -68,6 +68,7 @@ def embedded_server(data: Path) -> Iterator[str]:
         private, (tether, holder), stopping = tempfile.mkdtemp(prefix="vsensor-"), os.pipe(), threading.Event()
         options = {"port": 0, "unixsocket": f"{private}/redis.sock", "dir": folder, "save": "", "loglevel": "warning"}
         options |= {"appendonly": "yes", "appendfsync": "always"}  # On disk before the reply.
+        options |= {"rdbcompression": "no"}  # Samples are noise to it, and it doubles the cost of storing them.
         options |= {"maxmemory": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2}
         arguments = [str(part) for name, value in options.items() for part in (f"--{name}", value)]
 

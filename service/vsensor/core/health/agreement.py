@@ -25,23 +25,31 @@ class Comparison(NamedTuple):
     power: Floats  # The variance of `implied`.
     level: Floats  # How strong the motion about each channel is, as a variance.
 
+    def of(self, steps: Integers | slice) -> "Comparison":
+        own, implied, expert, swings, *rest = self
+        return Comparison(own[steps], implied[steps], expert[steps], swings[:, steps], *(part[steps] for part in rest))
+
 
 def compare(settings: Filters, found: Filter, windows: Windows, starts: Integers, witnesses: Flags) -> Comparison:
     """The steps at rows `starts`. The `witnesses`' errors choose the expert."""
-    rows, each = starts[:, None] + PROBES, np.arange(len(starts))
+    rows, each = starts + PROBES[:, None], np.arange(len(starts))  # NumPy sums quickest along the first axis.
     own = windows.signals.take(rows, 0)
     outputs = windows.apply(rows.ravel() - settings.history, found.weights).reshape(*rows.shape, -1, own.shape[2])
     swings, shifts = _moments(own[:, :, None] - outputs)
-    expert = (np.log(swings + 1e-30) @ witnesses).argmin(axis=1)
-    implied = outputs[each, :, expert]
+    if outputs.shape[2] == 1:
+        expert, implied = np.zeros(len(starts), int), outputs[:, :, 0]
+    else:
+        expert = (np.log(swings + 1e-30) @ witnesses).argmin(axis=1)
+        implied = outputs[:, each, expert]
     swing, power, (own_power, mean) = swings[each, expert], _moments(implied)[0] + 1e-30, _moments(own)
     by_gain = np.square(own_power - power - swing) / (4 * power)  # The law of cosines.
-    level = (power + own_power @ found.shares) / 2
-    return Comparison(own, implied, expert, np.array([swing, by_gain]), shifts[each, expert], mean, power, level)
+    level, both = (power + own_power @ found.shares) / 2, np.array([swing, by_gain])
+    return Comparison(
+        own.swapaxes(0, 1), implied.swapaxes(0, 1), expert, both, shifts[each, expert], mean, power, level
+    )
 
 
 def _moments(values: Floats) -> tuple[Floats, Floats]:
-    """The variance and the mean along the second axis. NumPy's own are slow on small arrays."""
-    mean = np.einsum("st...->s...", values) / values.shape[1]
-    centred = values - mean[:, None]
-    return np.einsum("st...,st...->s...", centred, centred) / values.shape[1], mean
+    """The variance and the mean along the first axis. NumPy's own are slow on small arrays."""
+    mean = np.add.reduce(values) / len(values)
+    return np.add.reduce(np.square(values - mean)) / len(values), mean

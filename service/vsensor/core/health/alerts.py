@@ -5,6 +5,7 @@ import numpy as np
 from vsensor.core.card import Card
 from vsensor.core.health.step import MISMATCH, STRONG, SUSPECTS, Step
 from vsensor.core.results import Flags, Floats
+from vsensor.core.windows import some
 
 _STRONGER = 1.5  # Times the largest range in training, on two channels.
 _UNEXPLAINED = 6  # Steps with an excess of 4. A larger one counts for up to 1.5, and a step without for -0.5.
@@ -21,7 +22,7 @@ class Alerts:
         """`ranges` is each channel's over the step, which counts where all its samples are `sound`."""
         state, flags = step.state, step.state["flags"]
         sizes = ranges / self._sweeps * (sound & ~flags[:, SUSPECTS])
-        if sizes.max() <= _STRONGER and not flags[:, STRONG].any():
+        if not (some(sizes > _STRONGER) or some(flags[:, STRONG])):
             return
         strong = (sizes > _STRONGER).sum(axis=1) >= 2
         for at in np.flatnonzero(strong & ~flags[:, STRONG]).tolist():
@@ -34,9 +35,10 @@ class Alerts:
 
     def weigh(self, step: Step, unexplained: Flags, judged: Flags, excess: Floats) -> None:
         """`unexplained` is the blocks in which channels disagree, and leaving out none of them ends it."""
-        state, flags, heard = step.state, step.state["flags"], judged.any(axis=1)
-        if not (unexplained.any() or state["unexplained"].any() or flags[:, MISMATCH].any()):
+        state, flags = step.state, step.state["flags"]
+        if not (some(unexplained) or some(state["unexplained"]) or some(flags[:, MISMATCH])):
             return
+        heard = judged.any(axis=1)
         weight = np.where(unexplained, np.log2(excess.max(axis=1).clip(1, 8)) / 2, -0.5 * heard)
         state["unexplained"] = (state["unexplained"] + weight).clip(0, _UNEXPLAINED)
         lasts = unexplained & (flags[:, MISMATCH] | (state["unexplained"] == _UNEXPLAINED))

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from vsensor.core.card import Filters
-from vsensor.core.filters import Filter, FilterBank
+from vsensor.core.filters import Filter, FilterBank, Windows
 from vsensor.core.health.agreement import Comparison, compare
 from vsensor.core.health.step import Step
 from vsensor.core.offsets import USUAL_STEPS, DriftTables
-from vsensor.core.results import Flags, Floats
+from vsensor.core.results import Flags, Floats, Integers
 
 _LEAST_ERROR = 0.03  # Of the motion's RMS. Less is never a disagreement, however exact training was.
 _LEAST_SHIFT, _FIRST_SHIFT = 0.1, 1.0  # Of training's RMS: from a stream's own baseline, and at first from training's.
@@ -42,29 +42,30 @@ class Hearings:
         # `doubt` is the baseline's variance. It was followed for `age` steps, of weight `followed`, until `left_at`.
         self.fresh = dict.fromkeys(("baseline", "doubt", "followed", "age", "left_at"), np.zeros(len(laws)))
 
-    def __call__(self, step: Step, some: slice, references: Flags) -> Hearing | None:
-        """None, with the blocks noted as unsolved, if the filter is new and not waited for."""
-        found, state = self._bank.get(references.tobytes(), step.wait), step.state[some]
+    def __call__(self, step: Step, block: int | None, references: Flags) -> Hearing | None:
+        """Of one of the step's blocks, or all. If a new filter is not waited for, they are noted as unsolved."""
+        these = slice(None) if block is None else slice(block, block + 1)
+        found, state, ended = self._bank.get(key := references.tobytes(), step.wait), step.state[these], step.ended
         if found is None:
-            step.unsolved += range(len(step.state))[some]
+            step.unsolved += range(len(step.state))[these]
             return None
-        seen = compare(self._settings, found, step.windows, step.starts[some], references & found.determined)
-        # Beyond training's levels of motion the more lenient guess holds: a noise floor below, a share above.
-        floor, gain, bend, lowest, highest = self._tolerances
-        level = np.minimum(np.maximum(seen.level, lowest), highest)
-        allowed = (floor + level * (gain + level * bend)) * np.maximum(seen.level / highest, 1)
-        allowed = np.maximum(allowed * (found.errors[0] / self._bank.whole.errors[0]), _LEAST_ERROR**2 * seen.level)
+        if block is None and ended.alike and ended.compared is None:
+            ended.compared = key, *self._compare(found, ended.windows, ended.starts, references)
+        if block is None and ended.compared and ended.compared[0] == key:
+            seen, allowed = ended.compared[1].of(step.at), ended.compared[2][:, step.at]
+        else:
+            seen, allowed = self._compare(found, ended.windows, ended.starts[step.at][these], references)
 
         baseline, new = state["baseline"], state["age"] == 0
         gains = found.static_gains.reshape(len(references), -1, len(references)).swapaxes(0, 1)  # By expert.
-        chosen = seen.expert, np.arange(len(state))
+        chosen = (seen.expert, np.arange(len(state))) if len(gains) > 1 else 0
         shift = seen.shift - baseline + (baseline @ gains)[chosen]
         doubt = state["doubt"] + (state["doubt"] @ np.square(gains))[chosen]
         slack = np.where(new, self._first_slack, _LEAST_SHIFT**2) + 4 * doubt
         # What the neighbours share of a slow change is known no better than their vibration.
         slack += 9 * np.maximum(found.errors[0], 0.01) * (np.square(seen.mean - baseline) @ found.shares)
         if self._drift:
-            ages = np.minimum(state["age"], USUAL_STEPS) + (step.numbers[some, None] - state["left_at"]) * ~new
+            ages = np.minimum(state["age"], USUAL_STEPS) + (step.numbers[these, None] - state["left_at"]) * ~new
             # The whole filter cancels the drift that channels share, and any other lets some of it through.
             own, alone = self._drift.at(ages, new)
             let_through = np.square(gains[0] - self._bank.whole.static_gains[:, : len(references)])
@@ -73,11 +74,23 @@ class Hearings:
         overall, by_gain = np.maximum(seen.swings / allowed[:2], by_shift)
         return Hearing(found, seen, shift, doubt, by_shift, overall, np.maximum(overall, by_gain))
 
+    def _compare(
+        self, found: Filter, windows: Windows, starts: Integers, references: Flags
+    ) -> tuple[Comparison, Floats]:
+        """With the (kind of error, step, channel) squared errors that are allowed. Neither depends on any state."""
+        seen = compare(self._settings, found, windows, starts, references & found.determined)
+        # Beyond training's levels of motion the more lenient guess holds: a noise floor below, a share above.
+        floor, gain, bend, lowest, highest = self._tolerances
+        level = np.minimum(np.maximum(seen.level, lowest), highest)
+        allowed = (floor + level * (gain + level * bend)) * np.maximum(seen.level / highest, 1)
+        return seen, np.maximum(allowed * (found.errors[0] / self._bank.whole.errors[0]), _LEAST_ERROR**2 * seen.level)
+
     @staticmethod
     def follow(step: Step, hearing: Hearing, means: Floats, witnesses: Flags, calm: Flags) -> None:
         """Move the baseline towards the step's `means`: at first as a plain mean, and slowly unless all is `calm`."""
         state, settled = step.state, witnesses & calm[:, None]
-        weight = witnesses / (1 + hearing.seen.level.mean(axis=1, keepdims=True))  # Strong motion hides a mean.
+        # Strong motion hides a mean.
+        weight = witnesses / (1 + hearing.seen.level.sum(axis=1, keepdims=True) / means.shape[1])
         state["followed"] += weight * settled
         state["age"] += settled
         rate = np.maximum(settled / np.maximum(state["followed"], 1e-9), 1 / USUAL_STEPS)

@@ -7,7 +7,7 @@ import numpy as np
 from vsensor.core.card import Sensor
 from vsensor.core.health.scan import CONTEXT, HELD, UNUSABLE, Scan
 from vsensor.core.results import Flags, Floats, Integers
-from vsensor.core.windows import window_ranges
+from vsensor.core.windows import some, window_ranges
 
 HOLDS = (16, 64)  # The lengths of hold that are judged. A coarse converter may need the longer one.
 STEEP = 8  # Quanta. A signal that moves by this many cannot hide within one.
@@ -46,7 +46,7 @@ class Holds:
 
     def __call__(self, scan: Scan, steps: Floats) -> None:
         still = steps == 0
-        if not still.any():
+        if not some(still):
             return
         blocks = np.flatnonzero(still.any(axis=(1, 2)))
         values = scan.values[blocks]

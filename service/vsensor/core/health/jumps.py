@@ -9,6 +9,7 @@ from vsensor.core.card import Sensor
 from vsensor.core.health.scan import CONTEXT, JUMPED, PARDONED, UNUSABLE, Scan
 from vsensor.core.offsets import Memory
 from vsensor.core.results import Flags, Floats
+from vsensor.core.windows import some, tiled
 
 _STRIDES = 5  # A jump is this many of the largest steps in training, and wider than all its samples' range.
 _PACES, _RECENT = 50, 16  # It is also this many of the usual steps in so many rows before it.
@@ -25,8 +26,8 @@ class Jumps:
     def __call__(self, scan: Scan, steps: Floats, trusted: Flags, memory: Memory) -> None:
         """Mark the scan, and blank its jumped `sound` samples. `steps` is the size of each new row's change."""
         memory["anchor"][trusted] = np.nan
-        large, due = steps > self._bars, ~np.isnan(memory["anchor"])
-        if large.any():
+        large, due = steps > tiled(self._bars, steps.shape[1]), ~np.isnan(memory["anchor"])
+        if some(large):
             due |= large.any(axis=1) & ~trusted
         for block, column in zip(*due.nonzero(), strict=True):
             self._follow(scan, block, column, memory)

@@ -23,6 +23,7 @@ from vsensor.core.results import (
     Integers,
     Results,
 )
+from vsensor.core.windows import some
 
 _REACH_SIGMAS = 4
 _MARKS = np.arange(256)
@@ -39,7 +40,7 @@ def on_rails(marks: Marks, samples: Floats, estimates: Floats, sigmas: Floats, c
     A sensor that stays on its rail is stuck, and no longer clipped, once the motion is plainly short of it. `adrift`
     is (block, channel): whether that is so at the row before, and then at the last of each block's `counts` rows.
     """
-    if not (marks & (HIGH | LOW)).any():
+    if not some(marks & (HIGH | LOW)):
         adrift[:] = False
         return
     sides = (marks & HIGH > 0).astype(np.float32) - (marks & LOW > 0)
@@ -56,17 +57,18 @@ def label(
 ) -> NDArray[np.void]:
     """The (block, row, channel) cells. `disabled` and `trusted` are (block, channel), and NaN is no estimate."""
     health = _HEALTH.take(marks)
-    if suspect.any():
+    if some(suspect):
         health[suspect & (health == OK)] = SUSPECT
     known = ~np.isnan(estimates)
-    if trusted.any():  # The operator's word keeps a dead sample from being replaced, but does not make it `ok`.
+    if some(trusted):  # The operator's word keeps a dead sample from being replaced, but does not make it `ok`.
         health[trusted[:, None] & (health > SUSPECT)] = SUSPECT
         known &= ~trusted[:, None]
-    if disabled.any():
+    if some(disabled):
         np.copyto(health, DISABLED, where=disabled[:, None])
     cells = np.empty(health.shape, CELL)
     cells["estimate"], cells["sigma"], cells["health"] = estimates, sigmas, health
-    cells["source"] = np.where((health == OK) | (health == SUSPECT), np.uint8(MEASURED), known * np.uint8(VIRTUAL))
+    is_measured = (health == OK) | (health == SUSPECT)
+    cells["source"] = np.maximum(is_measured * np.uint8(MEASURED), known * np.uint8(VIRTUAL))
     return cells
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from vsensor.core.card import Sensor
 from vsensor.core.health.scan import CONTEXT
 from vsensor.core.results import Flags, Floats
-from vsensor.core.windows import window_extremes
+from vsensor.core.windows import some, tiled, window_extremes
 
 LARGEST = 1e20  # SCPI instruments send 9.9e37 for an overload, and other loggers float32's largest number.
 _SIZES = np.array([999, 999.25, 6999, 7999, 9999, 99_999, 999_999, 1_000_000], np.float32)
@@ -31,15 +31,18 @@ class Markers:
         self._low, self._high = limits([sensor.valid for sensor in sensors])
         self._seen = np.array([(sensor.low, sensor.high) for sensor in sensors]).T
         self._quanta = np.array([sensor.quantum for sensor in sensors])
+        self._harmless = min(_SIZES[0], -self._low.max(), self._high.min())
 
-    def __call__(self, samples: Floats) -> Flags:
-        """Which rows of (block, CONTEXT + rows, channel), after the context, are absurd.
+    def __call__(self, samples: Floats) -> Flags | None:
+        """Which rows of (block, CONTEXT + rows, channel), after the context, are absurd. None if plainly none is.
 
         A signal in counts may pass through -7999 honestly. So such a value is a marker only far from the samples
         before it, or, if there are none, from those of training.
         """
         new = samples[:, CONTEXT:]
-        absurd: Flags = (new < self._low) | (new > self._high)
+        if not some(np.abs(new) >= self._harmless):
+            return None
+        absurd: Flags = (new < tiled(self._low, new.shape[1])) | (new > tiled(self._high, new.shape[1]))
         likely = looks_like_marker(new)
         if likely.any():
             believed = (samples >= self._low) & (samples <= self._high) & ~looks_like_marker(samples)

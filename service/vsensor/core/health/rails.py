@@ -10,7 +10,7 @@ from vsensor.core.health.holds import STEEP
 from vsensor.core.health.scan import CONTEXT, HIGH, LOW, UNUSABLE, Scan
 from vsensor.core.offsets import Memory
 from vsensor.core.results import Flags
-from vsensor.core.windows import window_extremes
+from vsensor.core.windows import some, window_extremes
 
 # Evidence is the log of the odds against a healthy signal. No single sample may settle the matter.
 _PROOF, _MOST_A_SAMPLE = 15, 7.5
@@ -31,14 +31,14 @@ class Rails:
         # A sample is weighed one row later, when both its flanks are known.
         highest, lowest = window_extremes(scan.sound[:, 1:-2], CONTEXT - 2)
         weighed = scan.sound[:, CONTEXT - 1 : -1]
-        ties = np.stack([weighed == highest, weighed == lowest], axis=1)
+        ties = np.array([weighed == highest, weighed == lowest]).swapaxes(0, 1)
         due = ~np.isnan(memory["top"])
-        if ties.any():
+        if some(ties):
             # A one-sided signal, such as traffic's strain, piles up at its value of rest.
             quanta = scan.quanta
             ties &= ((highest - lowest > STEEP * quanta) & (np.abs(weighed - self._rest) > quanta))[:, None]
             due |= ties.any(axis=2)
-        if not np.isnan(memory["rail"]).all():
+        if some(~np.isnan(memory["rail"])):
             new = scan.sound[:, CONTEXT:]
             due |= np.stack([np.fmax.reduce(new, axis=1), -np.fmin.reduce(new, axis=1)], axis=1) >= memory["rail"]
         for block, side, column in zip(*due.nonzero(), strict=True):

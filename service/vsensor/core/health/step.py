@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from vsensor.core.filters import Windows
+from vsensor.core.health.agreement import Comparison
 from vsensor.core.offsets import Memory
 from vsensor.core.results import Flags, Floats, Integers
 
@@ -12,11 +13,21 @@ Baseline = tuple[Floats, Floats]  # Each channel's slow mean, and the variance o
 
 
 @dataclass(slots=True)
-class Step:
-    """The arrays after `windows` are (block, ...). Judging the step changes `state` and fills the rest."""
+class Ended:
+    """All the steps that end within a pass."""
 
     windows: Windows  # Standardised, with the blocks end to end.
-    starts: Integers  # The step's first row among the signals.
+    starts: Integers  # Each one's first row among the signals.
+    alike: bool  # Whether all have the same usable channels, and so are worth comparing at once.
+    compared: tuple[bytes, Comparison, Floats] | None = None  # The references of that, and the errors allowed.
+
+
+@dataclass(slots=True)
+class Step:
+    """The arrays are (block, ...). Judging the step changes `state` and fills the rest."""
+
+    ended: Ended
+    at: Integers | slice  # Which of those these are.
     numbers: Integers  # Its place on the grid.
     usable: Flags  # The channels with no dead sample in any of its windows.
     trusted: Flags

@@ -1,5 +1,7 @@
 """Which channel to suspect, and when to take it back. The end of each step of the grid decides for the next one."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from vsensor.core.card import Card
@@ -9,10 +11,10 @@ from vsensor.core.health.diagnosis import diagnose
 from vsensor.core.health.hearing import Hearing, Hearings
 from vsensor.core.health.inquiry import inquire
 from vsensor.core.health.scan import UNSOUND, Marks
-from vsensor.core.health.step import STRONG, SUSPECTS, Step, Verdicts
+from vsensor.core.health.step import STRONG, SUSPECTS, Ended, Step, Verdicts
 from vsensor.core.offsets import STEP, USUAL_STEPS, Memory, record
 from vsensor.core.results import ALERTS, Flags, Floats
-from vsensor.core.windows import Extent
+from vsensor.core.windows import Extent, some
 
 _STRIKES = 1.5  # The sum of a channel's log excesses, each counting at most 1, that opens an inquiry.
 _VOTES, _MOST_DEBT = 2.5, 10  # The debt keeps a changed structure from getting a sensor blamed by chance.
@@ -43,60 +45,67 @@ class Suspicion:
         span = history + self._card.lookahead
         memory["flags"][:, SUSPECTS] &= ~trusted
         verdicts = Verdicts(memory["flags"][:, None].repeat(length - span, axis=1))
-        signals, bad, marks = windows.signals, bad.reshape(-1, channels), marks.reshape(-1, channels)
-        for turn in range(0, length - span, STEP):
-            rows = -(extent.start + history) % STEP + turn  # Where among each block's results a new step begins.
-            begun = extent.start + history + rows - STEP
-            real = (begun + self._reach[0] >= extent.first) & (begun + self._reach[-1] < extent.end)
-            due = np.flatnonzero(real & (rows < extent.length - span))
-            if not len(due):
-                continue
-            starts = due * length + history + rows[due] - STEP
-            usable, inside = ~bad.take(starts + self._reach, 0).any(axis=0), starts + np.arange(STEP)[:, None]
-            samples, sound = signals.take(inside, 0), ~(marks.take(inside, 0) & UNSOUND).any(axis=0)
-            ranges, means = samples.max(axis=0) - samples.min(axis=0), samples.sum(axis=0) / STEP
-            for some in alike(usable & ~memory["flags"][due, SUSPECTS]).values():
-                blocks = due[some]
-                state = memory.take(blocks)
-                step = Step(windows, starts[some], begun[blocks] // STEP, usable[some], trusted[blocks], state, wait)
-                self._alerts.feel(step, ranges[some], sound[some])
-                self._judge(step, means[some])
-                for at in np.flatnonzero((state["flags"] != memory["flags"][blocks]).any(axis=1)).tolist():
-                    verdicts.flags[blocks[at], rows[blocks[at]] :] = state["flags"][at]
-                for (at, flag), reason in step.reasons.items():
-                    verdicts.reasons[blocks[at], rows[blocks[at]], flag % verdicts.flags.shape[2]] = reason
-                verdicts.baselines |= {(blocks[at], rows[blocks[at]]): kept for at, kept in step.baselines.items()}
-                verdicts.unsolved += blocks[step.unsolved].tolist()
-                memory.put(blocks, state)
+        # Each step that ends among the results, in order of time: its block, and the row at which the next one begins.
+        places = -(extent.start + history) % STEP + np.arange(0, length - span, STEP)[:, None]
+        begun = extent.start + history + places - STEP
+        real = (begun + self._reach[0] >= extent.first) & (begun + self._reach[-1] < extent.end)
+        turns, blocks = (real & (places < extent.length - span)).nonzero()
+        if not len(blocks):
+            return verdicts
+        rows, numbers = places[turns, blocks], begun[turns, blocks] // STEP
+        starts = blocks * length + history + rows - STEP
+        usable = ~bad.reshape(-1, channels).take(starts + self._reach, 0).any(axis=0)
+        samples = windows.signals.take(inside := starts + np.arange(STEP)[:, None], 0)
+        sound = ~(marks.reshape(-1, channels).take(inside, 0) & UNSOUND).any(axis=0)
+        ranges, means = samples.max(axis=0) - samples.min(axis=0), samples.sum(axis=0) / STEP
+        ended, ends = Ended(windows, starts, len(alike(usable)) == 1), np.bincount(turns).cumsum().tolist()
+        for first, end in pairwise(sorted({0, *ends})):
+            for group in alike(usable[first:end] & ~memory["flags"][blocks[first:end], SUSPECTS]).values():
+                at = slice(first, end) if isinstance(group, slice) else first + group
+                own = blocks[at]
+                state, before = memory.take(own), memory["flags"][own]
+                step = Step(ended, at, numbers[at], usable[at], trusted[own], state, wait)
+                self._alerts.feel(step, ranges[at], sound[at])
+                self._judge(step, means[at])
+                if some(changed := state["flags"] != before):
+                    for one in changed.any(axis=1).nonzero()[0].tolist():
+                        verdicts.flags[own[one], rows[at][one] :] = state["flags"][one]
+                for (one, flag), reason in step.reasons.items():
+                    verdicts.reasons[own[one], rows[at][one], flag % verdicts.flags.shape[2]] = reason
+                verdicts.baselines |= {(own[one], rows[at][one]): kept for one, kept in step.baselines.items()}
+                verdicts.unsolved += [int(own[one]) for one in step.unsolved]
+                memory.put(own, state)
         return verdicts
 
     def _judge(self, step: Step, means: Floats) -> None:
         """All the step's blocks have the same witnesses."""
         state = step.state
         witnesses = step.usable & ~state["flags"][:, SUSPECTS]
-        if (hearing := self._hear(step, slice(None), witnesses[0] & self._references)) is None:
+        if (hearing := self._hear(step, None, witnesses[0] & self._references)) is None:
             return
         judged = step.usable & hearing.found.determined
         excess = hearing.excess * (judged & witnesses)
         calm, unexplained = excess.max(axis=1) <= 1, np.zeros(len(state), bool)
-        if (judged & ~witnesses).any():
+        if some(judged > witnesses):
             self._take_back(step, hearing, judged & ~witnesses)
-        if not calm.all() or state["strikes"].any():
+        if some(~calm) or some(state["strikes"]):
             strikes = state["strikes"] + np.log(excess.clip(1 / np.e, np.e)) * judged
             state["strikes"] = strikes.clip(0, 2 * _STRIKES)
             for at in np.flatnonzero(((strikes >= _STRIKES) & (excess > 1)).any(axis=1)).tolist():
                 unexplained[at] = not self._explain(step, at, hearing, excess[at], witnesses[at])
             state["shaken"] = (state["flags"][:, STRONG] | state["shaken"]) & state["strikes"].any(axis=1)
-        state["votes"] *= np.where(judged & calm[:, None], _FORGIVEN, 1)
-        state["relapses"] *= 1 - witnesses / USUAL_STEPS
+        if some(state["votes"]):
+            state["votes"] *= np.where(judged & calm[:, None], _FORGIVEN, 1)
+        if some(state["relapses"]):
+            state["relapses"] *= 1 - witnesses / USUAL_STEPS
         self._alerts.weigh(step, unexplained, judged, excess)
         self._hear.follow(step, hearing, means, witnesses, calm)
 
     def _explain(self, step: Step, at: int, hearing: Hearing, excess: Floats, witnesses: Flags) -> bool:
         """Whether one sensor explains a block's disagreement. With enough votes, it is suspect."""
-        state, one = step.state[at], slice(at, at + 1)
+        state = step.state[at]
         vote, culprit, without = inquire(
-            excess, hearing.found.shares, witnesses, lambda rest: self._hear(step, one, rest & self._references)
+            excess, hearing.found.shares, witnesses, lambda rest: self._hear(step, at, rest & self._references)
         )
         if vote < 0:
             state["votes"] = np.maximum(state["votes"] + vote, -_MOST_DEBT)

@@ -12,7 +12,7 @@ from vsensor.core.health.rails import Rails
 from vsensor.core.health.scan import ABSURD, CONTEXT, GAP, JUMPED, UNUSABLE, Marks, Scan
 from vsensor.core.offsets import Memory, record
 from vsensor.core.results import Flags, Floats
-from vsensor.core.windows import Extent
+from vsensor.core.windows import Extent, some, tiled
 
 
 class Vitals:
@@ -30,12 +30,12 @@ class Vitals:
 
     def __call__(self, samples: Floats, extent: Extent, trusted: Flags, memory: Memory) -> Marks:
         """The marks of (block, history + rows + lookahead, channel). A `trusted` channel may jump."""
-        if not memory["begun"].all():  # Test the rows that came before a stream's first result.
+        if some(memory["begun"] == 0):  # Test the rows that came before a stream's first result.
             new, span = np.flatnonzero(memory["begun"] == 0), self._span
             before = np.concatenate([np.full_like(samples[new, :span], np.nan), samples[new, :span]], axis=1)
             early = Extent(extent.start[new] - span, np.full(len(new), 2 * span), extent.first[new], extent.end[new])
-            self._scan(before, early, trusted[new], some := memory[new])
-            memory[new], memory["begun"] = some, 1
+            self._scan(before, early, trusted[new], begun := memory[new])
+            memory[new], memory["begun"] = begun, 1
         return self._scan(samples, extent, trusted, memory)
 
     def _scan(self, samples: Floats, extent: Extent, trusted: Flags, memory: Memory) -> Marks:
@@ -44,28 +44,44 @@ class Vitals:
         marks = gaps * np.uint8(GAP | UNUSABLE)
         marks[:, :span] = np.where(gaps[:, :span], marks[:, :span], memory["marks"])
         recent = marks[:, skipped:]
-        recent[:, CONTEXT:] |= self._markers(samples[:, skipped:]) * np.uint8(ABSURD | UNUSABLE)
+        if (absurd := self._markers(samples[:, skipped:])) is not None:
+            recent[:, CONTEXT:] |= absurd * np.uint8(ABSURD | UNUSABLE)
 
         blank, numbers = recent & (GAP | ABSURD) > 0, extent.start + skipped
-        if (numbers < extent.first).any() or (extent.start + extent.length > extent.end).any():
+        if some(numbers < extent.first) or some(extent.start + extent.length > extent.end):
             rows = numbers[:, None] + np.arange(recent.shape[1])
             blank |= ((rows < extent.first[:, None]) | (rows >= extent.end[:, None]))[..., None]
-        values = np.where(blank, np.nan, samples[:, skipped:])
+        values = samples[:, skipped:].copy()
+        if some(unread := blank > gaps[:, skipped:]):
+            values[unread] = np.nan
         steps = np.abs(values[:, CONTEXT:] - values[:, CONTEXT - 1 : -1])
-        sound = np.where(recent & JUMPED > 0, np.nan, values)
+        sound = values.copy()
+        if some(jumped := recent & JUMPED > 0):
+            sound[jumped] = np.nan
         quanta = self._known_quanta(steps, memory)
         scan = Scan(values, sound, recent, quanta, numbers, extent.length - skipped, self._hindsight)
         self._jumps(scan, steps, trusted, memory)
         self._holds(scan, steps)
         self._rails(scan, memory)
         memory["marks"] = marks[:, -span:]
-        for block in np.flatnonzero(extent.length < marks.shape[1]):
+        for block in (extent.length < marks.shape[1]).nonzero()[0]:
             memory["marks"][block] = marks[block, : extent.length[block]][-span:]
         return marks
 
     def _known_quanta(self, steps: Floats, memory: Memory) -> Floats:
-        grains = memory["grain"][:, None].copy()
-        if (finer := (steps > 0) & (steps < grains)).any():
-            grains = np.minimum.accumulate(np.where(finer, steps, grains), axis=1)
-            memory["grain"] = grains[:, -1]
-        return np.broadcast_to(np.where(grains < np.inf, np.maximum(grains, self._quanta), self._quanta), steps.shape)
+        def known(grains: Floats, trained: Floats) -> Floats:
+            return np.where(grains < np.inf, np.maximum(grains, trained), trained)
+
+        grains = memory["grain"]
+        quanta = tiled(known(grains, self._quanta), steps.shape[1])
+        if some(finer := (steps < tiled(grains, steps.shape[1])) & (steps > 0)):
+            changed = np.zeros(grains.shape, bool)
+            changed[np.unravel_index(np.flatnonzero(finer), finer.shape)[::2]] = True
+            blocks, columns = changed.nonzero()
+            series = np.where(finer[blocks, :, columns], steps[blocks, :, columns], grains[blocks, columns, None])
+            np.minimum.accumulate(series, axis=1, out=series)
+            quanta[blocks, :, columns], grains[blocks, columns] = (
+                known(series, self._quanta[columns, None]),
+                series[:, -1],
+            )
+        return quanta
