@@ -113,6 +113,16 @@ def test_a_long_range_reads_only_its_ragged_ends(parts, monkeypatch):
         assert 0 < sum(read) < most
 
 
+def test_a_short_burst_makes_a_small_file(models, redis_url, tmp_path):
+    site = Site(service_parts(models, redis_url, tmp_path))
+    site.send(0, 100)
+    site.send(59_900, 60_000)
+    site.archive()
+    (path,) = tmp_path.glob("archive/*/*/rows/*")
+    assert path.stat().st_size < 30_000
+    site.check(0, 60_000, 100)
+
+
 def test_a_file_with_no_summaries_or_damaged_ones_is_read_by_its_rows(parts, monkeypatch):
     old, damaged = Site(parts), Site(parts)
     for site in (damaged, old):
@@ -122,7 +132,7 @@ def test_a_file_with_no_summaries_or_damaged_ones_is_read_by_its_rows(parts, mon
     path = damaged.history.folder.rows_file(damaged.history.store.load(damaged.name), 0)
     content = bytearray(path.read_bytes())
     footer = len(content) - 8 - int.from_bytes(content[-8:-4], "little")
-    content[footer - 4 * (264 * 39 + 8) + 3] ^= 0x40  # The first channel's first low, by docs/storage.md.
+    content[footer - 8 - 4 * (264 * 39 + 8) + 3] ^= 0x40  # The first channel's first low, by docs/storage.md.
     path.write_bytes(content)
     for site in (old, damaged):
         site.check(0, 60_000, 500)

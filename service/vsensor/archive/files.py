@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from vsensor.archive.appendix import write_summaries
 from vsensor.core.results import PACKED_CELL, Integers, Results
-from vsensor.core.summaries import at_each_size
 from vsensor.errors import Conflict
 from vsensor.recordings import archived
 from vsensor.store.records import ABSENT, NULL, Bits, Stream
@@ -48,7 +47,7 @@ def write_rows(path: Path, stream: Stream, whole: Results, stored: Integers) -> 
     versions, codes = np.unique([span.version for span in config.models], return_inverse=True)
     rows = archived.Rows(about, indexes, results, results.measured.view(np.uint32) != ABSENT)
     archived.write_rows(path, rows, versions.tolist(), codes[spans])
-    write_summaries(path, at_each_size(whole, config.model_starts))
+    write_summaries(path, whole, stored, config.model_starts)
 
 
 def write_events(path: Path, events: list[dict[str, Any]]) -> None:

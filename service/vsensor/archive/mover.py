@@ -118,8 +118,9 @@ class Mover:
         final = max(stream.cursor.final - first, 0)
         bits[final:], cells.view(np.uint8)[final:] = ABSENT, 0
         fill_from(path := self._folder.rows_file(stream, first), first, bits, cells)
-        stored = np.flatnonzero((cells["sigma"][:, 0] != 0) | (bits != ABSENT).any(axis=1))
-        if len(stored):
+        has_row = cells["sigma"][:, 0] != 0
+        has_row[~has_row] = (bits[~has_row] != ABSENT).any(axis=1)
+        if len(stored := np.flatnonzero(has_row)):
             with self._folder.writing(path) as partial:
                 write_rows(partial, stream, served(stream, first, bits, cells), stored)
         self._record("confirm", chunks, self.ledger.home_of(first))

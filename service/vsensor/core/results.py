@@ -1,5 +1,6 @@
 """What is known of each sample: the measurement, the estimate, and the labels that say which is served."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -58,6 +59,13 @@ class Results:
     def value_sigma(self) -> Floats:
         """The error of `value`, which is known only where that is the estimate."""
         return np.where(self.cells["source"] == VIRTUAL, self.cells["sigma"], _NAN)
+
+    def by_channel(self) -> Iterator[tuple[Floats, Floats, dict[str, NDArray[Any]]]]:
+        """Each one's value, measurements and cells' fields, as contiguous arrays."""
+        for measured, cells in zip(self.measured.T, self.cells.view(PACKED_CELL).T, strict=True):
+            measured, cells = np.ascontiguousarray(measured), np.ascontiguousarray(cells).view(CELL)
+            fields = {name: np.ascontiguousarray(cells[name]) for name in CELL.names or ()}
+            yield served_value(fields["source"], fields["estimate"], measured), measured, fields
 
     def between(self, start: int, stop: int) -> "Results":
         rows = slice(start - self.index, stop - self.index)

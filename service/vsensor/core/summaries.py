@@ -13,26 +13,27 @@ SIZES = FINE, COARSE = 32, 1024  # The rows of the summaries that are kept.
 # `model` is a place in the stream's list of models. These layouts are stored: docs/storage.md.
 _SAMPLE = np.dtype([("measured", "<f4"), ("estimate", "<f4"), ("sigma", "<f4"), ("source", "u1"), ("model", "<u2")])
 SUMMARY = np.dtype([("low", _SAMPLE), ("high", _SAMPLE), ("mean", "<f4"), ("count", "<u4"), ("worst", "u1")])
+PACKED_SUMMARY = np.dtype(f"V{SUMMARY.itemsize}")  # A view to copy by, since fields copy slowly.
 _HEALTH_BITS = 3
 UNSTORED = np.array((*[(np.nan, np.nan, np.nan, MISSING, 0)] * 2, 0, 0, MEASURED << _HEALTH_BITS), SUMMARY)
 
 
 def summarise(results: Results, size: int, model_starts: Sequence[int]) -> Summaries:
     """(channel, run), of each `size` rows. Where a run has no value, both samples are its first."""
-    cells, width = results.cells, results.cells.shape[1]
-    value = np.ascontiguousarray(results.value.T).reshape(width, -1, size)
-    gaps, found = np.isnan(value), np.empty(value.shape[:2], SUMMARY)
-    firsts, columns = np.arange(0, len(cells), size), np.arange(width)[:, None]
-    for side, pick, gap in (("low", np.argmin, np.inf), ("high", np.argmax, -np.inf)):
-        rows = firsts + pick(np.where(gaps, gap, value), axis=2)
-        found[side]["measured"] = results.measured[rows, columns]
-        found[side]["model"] = np.searchsorted(model_starts, results.index + rows, "right") - 1
-        for field in ("estimate", "sigma", "source"):
-            found[side][field] = cells[field][rows, columns]
-    found["count"] = size - gaps.sum(axis=2)
-    found["mean"] = np.where(gaps, 0, value).sum(axis=2, dtype=float) / found["count"].clip(1)
-    badness = (MEASURED - cells["source"]) << _HEALTH_BITS | cells["health"]
-    found["worst"] = badness.reshape(-1, size, width).max(axis=1).T
+    rows, width = results.cells.shape
+    found, firsts = np.empty((width, rows // size), SUMMARY), np.arange(0, rows, size)
+    for runs, (value, measured, cells) in zip(found, results.by_channel(), strict=True):
+        whole = not (gaps := np.isnan(value)).any()
+        for side, pick, gap in (("low", np.argmin, np.inf), ("high", np.argmax, -np.inf)):
+            at = firsts + pick((value if whole else np.where(gaps, gap, value)).reshape(-1, size), axis=1)
+            runs[side]["measured"] = measured[at]
+            runs[side]["model"] = np.searchsorted(model_starts, results.index + at, "right") - 1
+            for field in ("estimate", "sigma", "source"):
+                runs[side][field] = cells[field][at]
+        runs["count"] = size if whole else np.add.reduceat(~gaps, firsts, dtype=int)
+        sums = (value if whole else np.where(gaps, 0, value)).reshape(-1, size).astype(float) @ np.ones(size)
+        runs["mean"] = sums / runs["count"].clip(1)
+        runs["worst"] = np.maximum.reduceat((MEASURED - cells["source"]) << _HEALTH_BITS | cells["health"], firsts)
     return found
 
 
@@ -59,8 +60,7 @@ def at_each_size(results: Results, model_starts: Sequence[int]) -> dict[int, Sum
 
 
 def joined(parts: Sequence[Summaries]) -> Summaries:
-    """As bytes, since NumPy joins records field by field."""
-    return np.frombuffer(bytearray().join([part.tobytes() for part in parts]), SUMMARY)
+    return np.concatenate([part.view(PACKED_SUMMARY) for part in parts]).view(SUMMARY)
 
 
 def value_of(samples: NDArray[np.void]) -> Floats:

@@ -16,7 +16,7 @@ import orjson
 from numpy.typing import ArrayLike, NDArray
 
 from vsensor.core.card import Channel
-from vsensor.core.results import CELL, HEALTHS, MEASURED, PACKED_CELL, SOURCES, VIRTUAL, Integers, Results
+from vsensor.core.results import CELL, HEALTHS, SOURCES, Integers, Results
 
 SUFFIXES = ("", ".measured", ".estimate", ".sigma", ".source", ".health")
 _CSV_ROWS = 4096
@@ -54,12 +54,13 @@ def arrow_columns(results: Results) -> Iterator[list[Any]]:
     """For each channel, an array for each of the `SUFFIXES`. NaN becomes null."""
     import pyarrow as pa
 
-    packed = np.ascontiguousarray(results.cells.view(PACKED_CELL).T).view(CELL)
-    for measured, cells in zip(np.ascontiguousarray(results.measured.T), packed, strict=True):
-        estimate, sigma, source, health = (np.ascontiguousarray(cells[key]) for key in CELL.names or ())
-        value = np.where(source == MEASURED, measured, np.where(source == VIRTUAL, estimate, np.float32("nan")))
-        numbers = [pa.array(column, from_pandas=True) for column in (value, measured, estimate, sigma)]
-        yield [*numbers, arrow_labels(source.view(np.int8), SOURCES), arrow_labels(health.view(np.int8), HEALTHS)]
+    for value, measured, cells in results.by_channel():
+        numbers = value, measured, cells["estimate"], cells["sigma"]
+        yield [
+            *(pa.array(column, from_pandas=bool(np.isnan(column).any())) for column in numbers),
+            arrow_labels(cells["source"].view(np.int8), SOURCES),
+            arrow_labels(cells["health"].view(np.int8), HEALTHS),
+        ]
 
 
 def arrow_labels(codes: Integers, names: Any) -> Any:
@@ -77,6 +78,7 @@ def parquet_options(schema: Any, counters: list[str]) -> dict[str, Any]:
         "column_encoding": dict.fromkeys(counters, "DELTA_BINARY_PACKED"),
         "write_statistics": counters,
         "write_page_checksum": True,
+        "write_batch_size": 2**16,
     }
 
 

@@ -19,13 +19,16 @@ def checked_bits(frame: Frame, width: int) -> Bits:
             f"The frame has {len(values)} rows, and one for this stream may have {MAX_FRAME_CELLS // width}. Split it.",
             "too_large",
         )
-    if 1 in np.isinf(values).tobytes():  # Far quicker than any() on a small frame.
+    bits = values.view(np.uint32)
+    if frame.absent is None and np.count_nonzero(np.isfinite(values)) + np.count_nonzero(bits == NULL) == bits.size:
+        return bits
+    if np.isinf(values).any():
         row, column = np.argwhere(np.isinf(values))[0]
         raise VsensorError(
             f"Sample {row} of {frame.channels[column]!r} is infinite or too large for float32. Send a null for a gap.",
             "bad_frame",
         )
-    bits = values.view(np.uint32).copy()
+    bits = bits.copy()
     np.putmask(bits, np.isnan(values), NULL)
     if frame.absent is not None:
         bits[frame.absent] = ABSENT
