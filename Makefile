@@ -21,9 +21,8 @@ endure: .venv/has-all
 	$(BIN)/python benchmarks/soak.py
 
 bench: .venv/has-all
-	$(BIN)/python benchmarks/backfill.py
-	$(BIN)/python benchmarks/polling.py
-	$(BIN)/python benchmarks/serving.py
+	status=0; for name in serving wavelets polling startup backfill; do \
+		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 # The hyperparameters are the papers'; the steps are fewer.
 models: .venv/has-all
@@ -44,5 +43,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/has-all: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q -e '.[train,dev]'
+	$(BIN)/pip install -q -e '.[train,webgpu,dev]'
 	touch $@ .venv/has-service

@@ -45,7 +45,7 @@ class Build(NamedTuple):
 
 @contextmanager
 def server(kind, model, streams):
-    """Yields its port, and a reader of the CPU seconds of all its processes."""
+    """Yields its port, a reader of the CPU seconds of all its processes, and its folder."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with ExitStack() as stack:
@@ -68,7 +68,7 @@ def server(kind, model, streams):
         while not any(found.status == "LISTEN" for found in psutil.Process(process.pid).net_connections()):
             assert process.poll() is None, f"{kind} did not start"
             time.sleep(0.1)
-        yield port, lambda: sum(map(_cpu_seconds, [psutil.Process(process.pid), *roots]))
+        yield port, lambda: sum(map(_cpu_seconds, [psutil.Process(process.pid), *roots])), folder
 
 
 def _cpu_seconds(process):

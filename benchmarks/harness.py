@@ -1,6 +1,7 @@
 """What the benchmarks share: a running service, and a model of training.py's structure."""
 
 import re
+import statistics
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -30,3 +31,8 @@ def service(*options):
             yield url, [parent, *parent.children()]
         finally:
             process.terminate()
+
+
+def spread(found, decimals=0):
+    low, median, high = (f"{pick(found):,.{decimals}f}" for pick in (min, statistics.median, max))
+    return f"{median} ({low} to {high})"

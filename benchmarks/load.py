@@ -7,7 +7,10 @@ import time
 import numpy as np
 from websockets.asyncio.client import connect
 
-from vsensor.client import Client
+from vsensor.archive.mover import segment_chunks
+from vsensor.client import Client, Gateway
+from vsensor.settings import Retention
+from vsensor.store.records import CHUNK_ROWS
 
 _numbers = itertools.count()
 
@@ -45,7 +48,7 @@ async def drive(build, running, case, streams, messages, period=0):
 
     With a `period`, each stream's frames are due that far apart, and a wait counts from when its frame was due.
     """
-    (port, cpu_seconds), names, waits = running, [f"s{next(_numbers)}" for _ in range(streams)], []
+    (port, cpu_seconds, _), names, waits = running, [f"s{next(_numbers)}" for _ in range(streams)], []
     client, own = Client(f"http://127.0.0.1:{port}"), names if build.server == "vsensor" else []
     for name in own:
         client.call("PUT", name, {"model": case.model.name})
@@ -78,3 +81,26 @@ async def drive(build, running, case, streams, messages, period=0):
             assert len(found) >= len(case.expected) - case.card.lookahead
             np.testing.assert_allclose(found, case.expected[: len(found)], rtol=0, atol=1e-4 * np.nanstd(case.expected))
     return spent / len(waits), len(waits) / seconds, waits
+
+
+def archiving(running, case, turns):
+    """The CPU seconds a row, Redis included, of writing files of the default size. The first is not counted."""
+    (port, cpu_seconds, folder), costs = running, []
+    client, rows = Client(f"http://127.0.0.1:{port}"), CHUNK_ROWS * segment_chunks(case.card, Retention(3600, 256))
+    client.call("PUT", "filed", {"model": case.model.name})
+    with Gateway(client, "filed", case.card.names, ahead=1) as gateway:
+
+        def send(start, stop):
+            for at in range(start, stop, 1000):  # Noise, since a loop would compress.
+                values = case.samples.take(range(at, min(at + 1000, stop)), 0, mode="wrap")
+                gateway.send(values * np.random.default_rng(at).normal(1, 1e-3, values.shape), at)
+
+        for turn in range(1, turns + 2):
+            send((turn - 1) * rows + 100 * (turn > 1), turn * rows - 1)
+            spent = cpu_seconds()
+            send(turn * rows - 1, turn * rows + 100)
+            while len(list(folder.glob("archive/filed/*/rows/*"))) < turn:
+                time.sleep(0.05)
+            costs.append((cpu_seconds() - spent) / rows)
+    client.call("DELETE", "filed", purge="true")
+    return costs[1:]

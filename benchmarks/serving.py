@@ -1,137 +1,139 @@
-"""Server CPU a frame, Redis included, on the beam network with one failed channel: the service beside `plain.py`.
+"""The service beside its peers: CPU time a frame, of all server processes, with one channel failed.
 
-Each client sends a frame and waits for its reply. The builds take turns, and every reply is checked against the
-engine run over the whole record. Exits with 1 if the binary socket is not TARGET times cheaper at every size.
+The builds take turns, and every reply is checked against the engine run over the whole record. A turn is too short for
+a file of the archive to be written, so that is timed apart, and added. Exits with 1 if a target is missed.
 """
 
 import argparse
-import asyncio
-import json
-import os
-import socket
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-import psutil
-import redis
 import uvloop
-from websockets.asyncio.client import connect
 
-from vsensor.client import Client
+from builds import BUILDS, Case, server, windows
+from harness import COMMAND, spread
+from load import archiving, drive
 from vsensor.runtime import bundle
+from vsensor.runtime.sessions import open_graph
 from vsensor.settings import SHIPPED_MODELS
-from vsensor.store.embedded import embedded_server
-from vsensor.streams.frames import Frame
-from vsensor.wire import binary
 from vsensor_training.structures.catalogue import simulate
 
-TARGET = 6
-MODEL, FAILED = SHIPPED_MODELS / "beam", "loc06"
+TARGETS, INTERFACES, TAIL_MS = {"Triton": 2, "plain": 20}, 3, 10
+BEAM, OURS = SHIPPED_MODELS / "beam", "binary socket"
+PARTS = ["targets", "sizes", "kinds", "channels"]
+missed = []
 
 
-@contextmanager
-def server(layout=None):
-    """Start the service, or a plain build, on its own Redis. Yields its port, and a reader of both CPU clocks."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    with tempfile.TemporaryDirectory() as data, embedded_server(Path(data)) as url, redis.Redis.from_url(url) as store:
-        if layout:
-            command = [Path(__file__).with_name("plain.py"), MODEL, url, str(port), layout]
-        else:
-            command = ["-m", "vsensor", "serve", "--redis", url, "--data", data, "--port", str(port)]
-        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-        with subprocess.Popen([sys.executable, *command], stdout=subprocess.DEVNULL, env=environment) as process:
-            try:
-                while not any(c.status == "LISTEN" for c in psutil.Process(process.pid).net_connections()):
-                    assert process.poll() is None, "the server did not start"
-                    time.sleep(0.1)
-                both = [psutil.Process(process.pid), psutil.Process(store.info()["process_id"])]
-                yield port, lambda: sum(sum(one.cpu_times()[:4]) for one in both)
-            finally:
-                process.terminate()
+def case_of(model, signals, failed, rows):
+    engine, samples = bundle.load(model)[1], np.resize(signals, (rows, signals.shape[1]))
+    samples[:, column := engine.card.names.index(failed)] = np.nan
+    return Case(model, engine.card, samples, failed, engine.run_record(samples).value[:, column])
 
 
-def encode(names, values, index, is_binary):
-    if is_binary:
-        return binary.encode_frame(Frame(tuple(names), values, index))
-    samples = {n: [None if v != v else v for v in column] for n, column in zip(names, values.T.tolist(), strict=True)}
-    return json.dumps({"index": index, "samples": samples})
+def messages(name, case, rows):
+    return [BUILDS[name].encode(case, at, rows) for at in range(0, len(case.samples), rows)]
 
 
-def estimates(reply):
-    if isinstance(reply, bytes):
-        return binary.decode_reply(reply).value[:, 0]
-    return json.loads(reply)["channels"][FAILED]["value"]
+def compare(model, signals, failed, names, streams, sizes, turns, seconds):
+    """Prints a table for each size. Yields the size, the median costs, the highest loads, and the running servers."""
+    with ExitStack() as stack:
+        running = {
+            kind: stack.enter_context(server(kind, model, streams)) for kind in {BUILDS[n].server for n in names}
+        }
+        a_row = archiving(running["vsensor"], case_of(model, signals, failed, len(signals)), min(turns, 3))
+        for rows in sizes:
+            found, trials = {name: [] for name in names}, {}
+            for turn in range(turns + 1):  # The first warms up, and finds how many frames take the time.
+                for name in names:
+                    case = trials.get(name) or case_of(model, signals, failed, rows * (4 + 64 // streams))
+                    build = BUILDS[name]
+                    cost, load, _ = uvloop.run(
+                        drive(build, running[build.server], case, streams, messages(name, case, rows))
+                    )
+                    if turn:
+                        found[name].append((cost * 1e6, load))
+                    else:
+                        frames = min(max(round(seconds * load / streams), 4), 60_000 // rows)
+                        trials[name] = case_of(model, signals, failed, rows * frames)
+            archive = rows * statistics.median(a_row) * 1e6
+            costs = {n: [cost + archive * (BUILDS[n].server == "vsensor") for cost, _ in found[n]] for n in names}
+            medians = {name: statistics.median(some) for name, some in costs.items()}
+            print(f"\n{model.name}, {streams} streams, {rows} rows; ours include {archive:,.0f} us for the archive")
+            for name in names:
+                print(f"  {name:15}{spread(costs[name]):>30} us{medians[name] / medians[OURS]:7.2f}x", flush=True)
+            yield rows, medians, statistics.median(load for _, load in found[OURS]), running
 
 
-async def measure(port, cpu_seconds, streams, frames):
-    """CPU microseconds a frame, and each client's replies. The first frame warms up, and is not timed."""
+def bare_inference(case, rows):
+    graph, batch = open_graph((BEAM / "network-0.onnx").read_bytes()), windows(case, 0, rows).repeat(32, axis=0)
+    graph(batch)
+    began = time.process_time()
+    for _ in range(100):
+        graph(batch)
+    return (time.process_time() - began) / 100 / 32 * 1e6
 
-    async def exchange(connection, some):
-        replies = []
-        for frame in some:
-            await connection.send(frame)
-            replies.append(await connection.recv())
-        return replies
 
-    urls = [f"ws://127.0.0.1:{port}/v1/streams/{stream}/ingest" for stream in streams]
-    connections = [await connect(url, compression=None) for url in urls]
-    firsts = await asyncio.gather(*(exchange(connection, frames[:1]) for connection in connections))
-    before = cpu_seconds()
-    rests = await asyncio.gather(*(exchange(connection, frames[1:]) for connection in connections))
-    cost = (cpu_seconds() - before) * 1e6 / len(streams) / (len(frames) - 1)
-    await asyncio.gather(*(connection.close() for connection in connections))
-    return cost, [first + rest for first, rest in zip(firsts, rests, strict=True)]
+def targets(beam, options):
+    for rows, costs, load, running in compare(BEAM, beam, "loc06", BUILDS, 32, [20, 200], options.turns, 2):
+        case = case_of(BEAM, beam, "loc06", rows * round(load / 2 / 32 * 4))
+        print(f"  the limit: the echo, and {bare_inference(case, rows):.0f} us of bare inference in batches of 32")
+        for streams, period in ((32, 32 / (load / 2)), (1, 0.02)):
+            sent = messages(OURS, case, rows)
+            turns = [drive(BUILDS[OURS], running["vsensor"], case, streams, sent, period) for _ in range(options.turns)]
+            middles, tails = 1000 * np.array([np.percentile(uvloop.run(turn)[2], [50, 99]) for turn in turns]).T
+            print(
+                f"  {streams} at {streams / period:.0f} frames a second wait {spread(middles, 1)} ms, p99 {spread(tails, 1)}"
+            )
+            missed.extend([f"p99 of {streams} at {rows} rows"] * int(np.median(tails) > TAIL_MS))
+        missed.extend(f"{name} at {rows} rows" for name, times in TARGETS.items() if costs[name] < times * costs[OURS])
+        ours = (name for name in BUILDS if BUILDS[name].server == "vsensor")
+        missed.extend(f"{name} at {rows} rows" for name in ours if costs[name] > INTERFACES * costs[OURS])
+
+
+def trained(folder, name, kind, signals, names, rate_hz):
+    np.savez(folder / "r.npz", data=signals, channels=names, fs=rate_hz)
+    command = [*COMMAND, "train", folder / "r.npz", "--out", folder / name, "--kind", kind]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    return folder / name
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--clients", type=int, default=32)
-    parser.add_argument("--rows", type=int, nargs="+", default=[20, 200])
-    parser.add_argument("--frames", type=int, default=200, help="for each client in each turn")
-    parser.add_argument("--turns", type=int, default=5)
-    options = parser.parse_args()
-
-    recording = next(simulate("beam", seed=2))
-    column, met = recording.names.index(FAILED), True
-    print(f"{options.clients} clients; CPU microseconds a frame, median (lowest to highest) of {options.turns} turns")
-    with ExitStack() as stack:
-        ours, plain, tuned = (stack.enter_context(server(layout)) for layout in (None, "channels", "rows"))
-        client = Client(f"http://127.0.0.1:{ours[0]}", None)
-        builds = {"plain": plain, "plain, tuned": tuned, "vsensor, JSON": ours, "vsensor, binary": ours}
-        for rows in options.rows:
-            samples = recording.data.take(range(rows * options.frames), axis=0, mode="wrap")
-            samples[:, column] = np.nan
-            expected = bundle.load(MODEL)[1].run_record(samples).value[:, column]
-            costs = {build: [] for build in builds}
-            for turn in range(options.turns):
-                for build, (port, cpu_seconds) in builds.items():
-                    starts = range(0, len(samples), rows)
-                    frames = [encode(recording.names, samples[at : at + rows], at, "binary" in build) for at in starts]
-                    streams = [f"r{rows}-t{turn}-c{number}" for number in range(options.clients)]
-                    own = [] if "plain" in build else streams
-                    for stream in own:
-                        client.call("PUT", stream, {"model": MODEL.name})
-                    cost, replies = uvloop.run(measure(port, cpu_seconds, streams, frames))
-                    for stream in own:
-                        client.call("DELETE", stream)
-                    for some in replies:
-                        found = np.concatenate([estimates(reply) for reply in some])
-                        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4 * expected.std())
-                    costs[build].append(cost)
-            medians = {build: statistics.median(found) for build, found in costs.items()}
-            for build, found in costs.items():
-                spread = f"{medians[build]:6.0f} ({min(found):.0f} to {max(found):.0f})"
-                ratio = medians[build] / medians["vsensor, binary"]
-                print(f"{rows:5} rows  {build:16}{spread:24}{ratio:5.1f} times the binary socket", flush=True)
-            met &= medians["plain"] >= TARGET * medians["vsensor, binary"]
-    sys.exit(0 if met else f"The binary socket is not {TARGET} times cheaper than the plain build at every size.")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--turns", type=int, default=5, help="of the targets; the other parts have three")
+    options, beam = parser.parse_args(), next(simulate("beam", seed=2))
+    print("CPU microseconds a frame: the median (lowest to highest), and its ratio to our binary socket's")
+    if "targets" in options.parts:
+        targets(beam.data, options)
+    runs = []
+    with tempfile.TemporaryDirectory() as scratch:
+        if "sizes" in options.parts:
+            runs += [
+                (BEAM, beam.data, "loc06", [OURS, "Triton"], streams, [1, 20, 200, 2000]) for streams in (1, 32, 256)
+            ]
+        if "kinds" in options.parts:
+            runs.append((SHIPPED_MODELS / "frame", next(simulate("frame", seed=2)).data, "CU_3", [OURS], 32, [20, 200]))
+            for kind in ("linear", "adaptive"):
+                model = trained(
+                    Path(scratch), kind, kind, next(simulate("beam", seed=3)).data, beam.names, beam.rate_hz
+                )
+                runs.append((model, beam.data, "loc06", [OURS], 32, [20, 200]))
+        for width in (24, 240) if "channels" in options.parts else ():
+            rng = np.random.default_rng(0)
+            signals = np.float32(
+                beam.data @ rng.normal(size=(7, width)) + 0.1 * rng.normal(size=(len(beam.data), width))
+            )
+            model = trained(Path(scratch), f"{width}-channels", "linear", signals, list(map(str, range(width))), 200)
+            runs.append((model, signals, "5", [OURS], 32, [20]))
+        for run in runs:
+            list(compare(*run, 3, 1))
+    sys.exit(f"Missed: {', '.join(missed)}." if missed else 0)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -83,9 +83,9 @@ class Model:
         return Result(names, self.card.version, *numbers, *labels, getattr(data, "index") if is_frame else None)  # noqa: B009
 
 
-def load(folder: str | PathLike[str]) -> Model:
+def load(folder: str | PathLike[str], device: Literal["cpu", "cuda", "webgpu"] = "cpu") -> Model:
     """The model in a bundle's folder."""
-    return Model(bundle.load(Path(folder))[1])
+    return Model(bundle.load(Path(folder), device)[1])
 
 
 def _of_array(path: Path, data: Any, names: Sequence[str], rate_hz: float | None) -> Source:

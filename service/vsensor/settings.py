@@ -46,6 +46,7 @@ class Settings:
     cors_origins: list[str]
     max_streams: int
     max_connections: int
+    device: str
 
 
 def is_loopback(host: str) -> bool:

@@ -20,11 +20,12 @@ from vsensor.api.metrics import metrics_routes
 from vsensor.api.page import page_routes
 from vsensor.api.readings import reading_routes
 from vsensor.api.responses import error_response
-from vsensor.api.routes import rest_routes
+from vsensor.api.routes import rest_routes, samples_route
 from vsensor.api.schemas import ErrorReply
 from vsensor.api.service import Service
 from vsensor.api.sockets import socket_routes
 from vsensor.errors import Unavailable, VsensorError, first_fault
+from vsensor.runtime.sessions import PROVIDERS
 from vsensor.settings import Settings
 
 _DESCRIPTION = """Serves a failed sensor's signal, estimated from its neighbours and labelled as an estimate.
@@ -57,6 +58,7 @@ def create_app(settings: Settings) -> FastAPI:
             allow_headers=headers,
             allow_private_network=True,
         )
+    app.router.routes.insert(0, samples_route(service))
     for routes in (rest_routes, reading_routes, demo_routes, influx_routes, socket_routes, metrics_routes):
         app.include_router(routes(service))
     app.include_router(page_routes())
@@ -69,7 +71,7 @@ def create_app(settings: Settings) -> FastAPI:
     def ready() -> dict[str, str]:
         """Whether frames can be stored now. Every model has run once by the time that this answers."""
         service.check()
-        return {"status": "ready"}
+        return {"status": "ready", "provider": PROVIDERS[settings.device]}
 
     @app.exception_handler(VsensorError)
     async def refused(_: Request, error: VsensorError) -> Response:

@@ -6,6 +6,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
+from starlette.routing import Route
 
 from vsensor.api import schemas
 from vsensor.api.responses import json_response
@@ -17,6 +18,7 @@ from vsensor.wire import text
 
 # A report is the bundle's own HTML, so it gets no script, no network and none of this origin's rights.
 _REPORT_POLICY = {"Content-Security-Policy": "sandbox; default-src 'none'; style-src 'unsafe-inline'"}
+_SAMPLES = "/streams/{stream}/samples"
 _FRAME_EXAMPLE = {
     "index": 0,
     "samples": {f"dof{n}": [None] * 3 if n == 4 else [900.0 * n, 700.0 * n, 400.0 * n] for n in range(1, 7)},
@@ -28,6 +30,17 @@ _FRAME_BODY = {
         schemas.BINARY: {"schema": {"type": "string", "format": "binary"}},
     },
 }
+
+
+def samples_route(service: Service) -> Route:
+    """Put before the others, it answers in place of `post_samples`: FastAPI's matching costs as much as a frame."""
+    return Route(f"/v1{_SAMPLES}", partial(_stored, service), methods=["POST"], include_in_schema=False)
+
+
+async def _stored(service: Service, request: Request) -> Response:
+    is_binary = request.headers.get("content-type", "").startswith(schemas.BINARY)
+    answer = await service.ask(request.path_params["stream"], await request.body(), "binary" if is_binary else "json")
+    return Response(answer, media_type=schemas.BINARY if is_binary else "application/json")
 
 
 def rest_routes(service: Service) -> APIRouter:
@@ -61,14 +74,10 @@ def rest_routes(service: Service) -> APIRouter:
         put = partial(control.put_stream, store, stream, body.model, card, service.settings.max_streams, **settings)
         return json_response(views.describe(await service.change(stream, put)))
 
-    @router.post(
-        "/streams/{stream}/samples", response_model=schemas.FrameReply, openapi_extra={"requestBody": _FRAME_BODY}
-    )
+    @router.post(_SAMPLES, response_model=schemas.FrameReply, openapi_extra={"requestBody": _FRAME_BODY})
     async def post_samples(stream: StreamName, request: Request) -> Response:
         """Store a frame and return the rows that it made final. A binary frame gets a binary reply."""
-        is_binary = request.headers.get("content-type", "").startswith(schemas.BINARY)
-        answer = await service.ask(stream, await request.body(), "binary" if is_binary else "json")
-        return Response(answer, media_type=schemas.BINARY if is_binary else "application/json")
+        return await _stored(service, request)
 
     @router.get("/streams", response_model=list[schemas.StreamInfo])
     def list_streams() -> Response:

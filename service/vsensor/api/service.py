@@ -23,7 +23,7 @@ _RESCAN_S = 1
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.store = settings, Store(settings.redis)
-        self.models = Models(settings.models, settings.data / "models")
+        self.models = Models(settings.models, settings.data / "models", settings.device)
         self.history = History(self.store, Folder(settings.data / "archive", settings.retention))
         self.keeper = Keeper(self.history, settings.retention)
         self.received, self.unsent = Budget(), Budget()
@@ -39,9 +39,9 @@ class Service:
 
     async def ask(self, stream: str, payload: bytes, form: str) -> bytes:
         """One frame's reply."""
-        answers: asyncio.Queue[Answer] = asyncio.Queue()
-        self.submit(Job(stream, payload, form, answers.put_nowait))
-        if isinstance(answer := await answers.get(), VsensorError):
+        coming: asyncio.Future[Answer] = asyncio.Future()
+        self.submit(Job(stream, payload, form, lambda answer: None if coming.done() else coming.set_result(answer)))
+        if isinstance(answer := await coming, VsensorError):
             raise answer
         return answer
 

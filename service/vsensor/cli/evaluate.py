@@ -5,13 +5,12 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from vsensor.cli import terminal
-from vsensor.cli.opening import recordings, tell_assumptions
+from vsensor.cli.opening import loaded, recordings, tell_assumptions
 from vsensor.core.results import OK, SUSPECT
 from vsensor.errors import VsensorError, listed
 from vsensor.files import staged
 from vsensor.recordings import Recording
 from vsensor.recordings.matching import arranged, columns_of
-from vsensor.runtime.bundle import load
 from vsensor_training import report, tables
 from vsensor_training.scores import score_bundle
 
@@ -19,7 +18,7 @@ from vsensor_training.scores import score_bundle
 def run(arguments: Namespace) -> None:
     if arguments.report.exists() and not arguments.report.read_bytes().startswith(report.HEAD.encode()):
         raise VsensorError(f"{arguments.report} exists and is not one of vsensor's reports. Choose another --report.")
-    bundle, engine = load(arguments.bundle)
+    bundle, engine = loaded(arguments)
     card, parts, seen = bundle.card, [], []
     for recording in map(Recording.trusted, recordings(arguments, card.names)):
         path, columns = recording.path, columns_of(recording, card.channels, card.rate_hz, "the model")

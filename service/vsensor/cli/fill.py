@@ -3,20 +3,19 @@ from collections.abc import Iterator
 
 from vsensor.backfill import Backfill
 from vsensor.cli import terminal
-from vsensor.cli.opening import reading, tell_assumptions, tell_notes
+from vsensor.cli.opening import loaded, reading, tell_assumptions, tell_notes
 from vsensor.cli.summary import Summary
 from vsensor.errors import VsensorError, listed
 from vsensor.files import staged
 from vsensor.recordings import open_source
 from vsensor.recordings.filled import WRITERS, Filled
-from vsensor.runtime import bundle
 
 
 def run(arguments: Namespace) -> None:
     out = arguments.out
     if (write := WRITERS.get(out.suffix.lower())) is None:
         raise VsensorError(f"--out must end in one of {listed(WRITERS)}, unlike {out}.")
-    _, engine = bundle.load(arguments.bundle)
+    _, engine = loaded(arguments)
     source = open_source(arguments.files, reading(arguments, engine.card.names))
     if out.exists() and any(map(out.samefile, source.files or [source.path])):
         raise VsensorError(f"--out is the input file, {out}, which is never overwritten. Choose another name.")

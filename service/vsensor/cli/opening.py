@@ -6,8 +6,10 @@ from dataclasses import fields
 
 from vsensor.cli.terminal import notice
 from vsensor.core.card import Channel
+from vsensor.core.engine import Engine
 from vsensor.errors import listed
 from vsensor.recordings import Reading, Recording, Source, open_sources
+from vsensor.runtime.bundle import Bundle, load
 
 
 def reading(arguments: Namespace, wanted: Collection[str] = ()) -> Reading:
@@ -40,3 +42,10 @@ def tell_assumptions(
         notice(f"{file.path} states no sample rate, so it is taken to be that of {owner}, {rate_hz:g} Hz.")
     if absent := [channel.name for channel in channels if channel.name not in columns]:
         notice(f"{file.path} has no samples of {listed(absent)}.")
+
+
+def loaded(arguments: Namespace) -> tuple[Bundle, Engine]:
+    bundle, engine = load(arguments.bundle, arguments.device)
+    if arguments.device != "cpu" and not bundle.graphs:
+        notice(f"This {bundle.card.kind} model has no network, so all of it runs on the CPU.")
+    return bundle, engine

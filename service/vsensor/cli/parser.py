@@ -71,6 +71,20 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
 
 
+def _choice(*choices: str) -> dict[str, Any]:
+    """argparse's own `choices` does not check a default, which may come from the environment."""
+
+    def convert(text: str) -> str:
+        if text not in choices:
+            raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(choices)}")
+        return text
+
+    return {"type": convert, "metavar": "|".join(choices)}
+
+
+_DEVICE: dict[str, Any] = _choice("cpu", "cuda", "webgpu") | {"help": "where the networks run (default: cpu)"}
+
+
 def _origins(text: str) -> list[str]:
     """As a browser sends them: in lower case, with no path and no default port."""
     origins = [
@@ -92,7 +106,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     demo = command("demo", "Stream simulated structures into the shipped models, and show them on the live page.")
     _listening(demo, "a temporary folder")
     demo.setting("url", help="feed the service at this URL, and start none")
-    demo.setting("browser", "yes", choices=["yes", "no"], help="open the page, where there is a screen (default: yes)")
+    demo.setting("browser", "yes", **_choice("yes", "no"), help="open the page, where there is a screen (default: yes)")
     demo.setting("seconds", type=_positive, help="stop after this long (default: at Ctrl-C)")
 
     serve = command("serve", "Run the service. Tokens come from VSENSOR_WRITE_TOKEN and VSENSOR_READ_TOKEN.")
@@ -115,6 +129,9 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     _reading(fill)
     fill.add_argument("--out", type=Path, required=True, metavar="FILE", help="a .csv, .parquet or .npz file")
     fill.add_argument("--faulty", action="append", default=[], metavar="CH", help="replace all of this channel")
+
+    for each in (evaluate, fill):
+        each.add_argument("--device", default="cpu", **_DEVICE)
 
     inspect = command("inspect", "Say how a file is read: its channels, rate and start, and what is left out.")
     _reading(inspect)
@@ -158,6 +175,7 @@ def _listening(parser: _Parser, default_data: str) -> None:
     parser.setting(
         "data", type=Path, metavar="DIR", help=f"the archive, and a started Redis's files (default: {default_data})"
     )
+    parser.setting("device", "cpu", **_DEVICE)
     parser.setting("retention", 3600, type=_positive, metavar="S", help="a stream's seconds in Redis (default: 3600)")
     parser.setting("retention-mb", 256, type=_positive, metavar="X", help="and its most megabytes there (default: 256)")
     parser.setting("archive-days", type=_positive, metavar="X", help="delete files this old (default: never)")

@@ -68,7 +68,7 @@ def prepared(arguments: Namespace, models: Path, data: Path) -> Iterator[tuple[S
         with closing(Redis(redis_url)) as redis:
             redis.check()
         limits = arguments.cors_origins, arguments.max_streams, arguments.max_connections
-        yield Settings(models, data, redis_url, write, read, retention, *limits), listener, url
+        yield Settings(models, data, redis_url, write, read, retention, *limits, arguments.device), listener, url
 
 
 def _tokens(arguments: Namespace) -> tuple[str | None, str | None]:

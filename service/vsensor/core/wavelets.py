@@ -34,31 +34,41 @@ def morse_kernels(wavelet: Wavelet, rate_hz: float) -> NDArray[np.complex128]:
 
 
 class MorseBands:
-    """Band magnitudes for each of a window's rows, from two matrix products.
+    """Band magnitudes for each of a window's rows, from three thin matrix products.
 
-    The transform of a window is linear in its samples, and the bank passes a narrow range of frequencies,
-    so its matrix has a low rank and is kept as two thin factors.
+    The bank passes a narrow range of frequencies, so a few shapes span all its kernels. And a few more span those
+    shapes at all of a window's rows.
     """
 
     def __init__(self, wavelet: Wavelet, rate_hz: float) -> None:
         kernels = morse_kernels(wavelet, rate_hz)
-        self.length = len(kernels) + WINDOW - 1
-        self._bands, self._per_band = wavelet.bands, kernels.shape[1] // wavelet.bands
-        by_band = kernels.reshape(len(kernels), self._bands, self._per_band).transpose(0, 2, 1)
-        matrix = np.zeros((self.length, 2, self._per_band, WINDOW, self._bands))
+        self.length, self._bands = len(kernels) + WINDOW - 1, wavelet.bands
+        self._mean = np.full(per_band := kernels.shape[1] // wavelet.bands, 1 / per_band, np.float32)
+        by_place = kernels.reshape(len(kernels), wavelet.bands, per_band).swapaxes(1, 2).reshape(kernels.shape)
+        shapes, mix = _factors(np.hstack([by_place.real, by_place.imag]))
+        shifted = np.zeros((self.length, shapes.shape[1], WINDOW))
         for row in range(WINDOW):
-            matrix[row : row + len(kernels), :, :, row] = np.stack([by_band.real, by_band.imag], axis=1)
-        flat = matrix.reshape(self.length, -1)
-        squares, vectors = np.linalg.eigh(flat @ flat.T)
-        basis = vectors[:, squares > _TOLERANCE**2 * squares[-1]]
-        self._project, self._expand = basis.astype(np.float32), (basis.T @ flat).astype(np.float32)
+            shifted[row : row + len(kernels), :, row] = shapes
+        project, expand = _factors(shifted.reshape(self.length, -1))
+        self._project, self._expand, self._mix = (
+            np.ascontiguousarray(m, np.float32) for m in (project, expand.T, mix.T)
+        )
 
     def __call__(self, segments: Floats) -> Floats:
         """(window, past + WINDOW + future) samples to (window, WINDOW, band) magnitudes."""
-        parts = segments.astype(np.float32, copy=False) @ self._project @ self._expand
-        squares = np.square(parts, out=parts).reshape(len(segments), 2, self._per_band, WINDOW, self._bands)
-        bands: Floats = np.sqrt(squares[:, 0] + squares[:, 1]).mean(axis=1)
-        return bands
+        shapes = self._expand @ (segments.astype(np.float32, copy=False) @ self._project).T
+        parts = self._mix @ shapes.reshape(self._mix.shape[1], -1)
+        real, imaginary = np.square(parts, out=parts).reshape(2, len(self._mean), -1)
+        real += imaginary
+        bands: Floats = self._mean @ np.sqrt(real, out=real)
+        return bands.reshape(self._bands, WINDOW, -1).T
+
+
+def _factors(matrix: Floats) -> tuple[Floats, Floats]:
+    """Two thin matrices whose product it is. The first has its scale."""
+    left, sizes, right = np.linalg.svd(matrix, full_matrices=False)
+    kept = sizes > _TOLERANCE * sizes[0]
+    return left[:, kept] * sizes[kept], right[kept]
 
 
 morse_bands = lru_cache(maxsize=8)(MorseBands)

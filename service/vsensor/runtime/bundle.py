@@ -16,14 +16,16 @@ from pydantic import ValidationError
 
 from vsensor.core.card import FORMAT, Card
 from vsensor.core.engine import Engine
+from vsensor.core.networks import disagreement
 from vsensor.core.results import Floats
 from vsensor.errors import VsensorError, first_fault, listed
 from vsensor.files import staged
 from vsensor.runtime.graphs import check_graph
-from vsensor.runtime.sessions import open_graph
+from vsensor.runtime.sessions import check_device, open_graph
 
 CARD, REPORT = "card.json", "report.html"
 _PRECISIONS, _BASELINE, _GRAPH = "precisions.npy", "baseline.npy", "network-{}.onnx"
+_DEVICE_TOLERANCE = 1e-4
 _MAX_FILE_BYTES = 2**28
 _OURS = re.compile(r"card\.json|report\.html|(precisions|baseline)\.npy|network-\d+\.onnx")
 
@@ -42,8 +44,18 @@ class Bundle:
     graphs: Sequence[bytes] = ()
     files: Mapping[str, bytes] = field(default_factory=dict)  # As they were read, if it was loaded.
 
-    def engine(self) -> Engine:
-        return Engine(self.card, self.precisions, [open_graph(graph) for graph in self.graphs])
+    def engine(self, device: str = "cpu") -> Engine:
+        graphs = [open_graph(graph) for graph in self.graphs]
+        if device != "cpu":
+            on_cpu, graphs = graphs, [open_graph(graph, device) for graph in self.graphs]
+            for network, expected, found in zip(self.card.networks, on_cpu, graphs, strict=True):
+                if not (miss := disagreement(network, self.card.rate_hz, expected, found)) <= _DEVICE_TOLERANCE:
+                    raise VsensorError(
+                        f"On {device}, the network for {listed([network.target])} differs from the CPU by {miss:.2g} "
+                        "of its largest output, so it is refused. Use --device cpu, or another driver.",
+                        "wrong_device",
+                    )
+        return Engine(self.card, self.precisions, graphs)
 
     def save(self, folder: Path, report: Callable[[Card], str]) -> Card:
         """Write the folder whole, in place of any bundle there, and return the card with its version."""
@@ -72,12 +84,15 @@ def check_replaceable(folder: Path) -> None:
         )
 
 
-def load(folder: Path) -> tuple[Bundle, Engine]:
+def load(folder: Path, device: str = "cpu") -> tuple[Bundle, Engine]:
     """The bundle in `folder`, checked against its version, and its engine, which has been run once."""
+    check_device(device)
     try:
         bundle = _read(folder)
-        engine = bundle.engine()
+        engine = bundle.engine(device)
         engine.run_record(np.array([engine.card.scaling.mean]))
+    except VsensorError:
+        raise
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
         cause = first_fault(error.errors()) if isinstance(error, ValidationError) else str(error)
         if isinstance(error, OSError) and error.filename:

@@ -14,6 +14,7 @@ from vsensor.core.engine import Engine
 from vsensor.errors import MustWait, NotFound, VsensorError, listed
 from vsensor.files import make_folder, staged
 from vsensor.runtime import bundle
+from vsensor.runtime.sessions import check_device
 
 logger = logging.getLogger(__name__)
 _LINGER_S = 600  # How long an earlier version stays loaded after it was asked for, if no stream holds it.
@@ -30,8 +31,9 @@ class Offer(NamedTuple):
 class Models:
     """A version is copied to `kept` before it is offered, so a stream can always go on with its own."""
 
-    def __init__(self, folder: Path, kept: Path) -> None:
-        self._folder, self._kept = folder, kept
+    def __init__(self, folder: Path, kept: Path, device: str = "cpu") -> None:
+        check_device(device)
+        self._folder, self._kept, self._device = folder, kept, device
         self.offers: dict[str, Offer] = {}
         self._loaded: WeakValueDictionary[str, Engine] = WeakValueDictionary()
         self._lingering: dict[Engine, float] = {}
@@ -86,7 +88,7 @@ class Models:
         if stamp == old.stamp:
             return old
         try:
-            found, engine = bundle.load(path)
+            found, engine = bundle.load(path, self._device)
             self._keep(name, found)
             return Offer(stamp, self._loaded.setdefault(engine.card.version, engine))
         except VsensorError as error:
@@ -118,7 +120,7 @@ class Models:
         kept = re.fullmatch("[0-9a-f]{16}", version) and self._kept.is_dir() and name in os.listdir(self._kept)  # noqa: PTH208
         if not kept or not (folder := self._kept / name / version).is_dir():
             raise NotFound(f"No version {listed([version])} of the model {listed([name])} is kept.", "unknown_model")
-        engine = bundle.load(folder)[1]
+        engine = bundle.load(folder, self._device)[1]
         if engine.card.version != version:
             raise VsensorError(f"{folder} holds version {engine.card.version}. Restore it.", "broken_bundle")
         return self._loaded.setdefault(version, engine)
