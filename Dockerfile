@@ -3,7 +3,15 @@ ARG PYTHON_IMAGE=docker.io/library/python:3.12-slim-bookworm
 FROM ${PYTHON_IMAGE} AS build
 RUN python3 -m venv /opt/vsensor
 COPY . /source
-RUN /opt/vsensor/bin/pip install --no-cache-dir /source
+ENV PATH=/opt/vsensor/bin:$PATH PIP_NO_CACHE_DIR=1
+RUN pip install /source
+# The two runtimes share a folder, so one must go first. CUDA comes in NVIDIA's wheels, and the driver from the host.
+ARG DEVICE=cpu
+RUN if [ "$DEVICE" = cuda ]; then \
+        pip install '/source[cuda]' \
+        && pip uninstall -y onnxruntime \
+        && pip install --force-reinstall --no-deps onnxruntime-gpu; \
+    fi
 
 FROM ${PYTHON_IMAGE}
 # With its own redis-server, the image also runs alone.

@@ -71,7 +71,10 @@ def compare(model, signals, failed, names, streams, sizes, turns, seconds):
 
 
 def bare_inference(case, rows):
-    graph, batch = open_graph((BEAM / "network-0.onnx").read_bytes()), windows(case, 0, rows).repeat(32, axis=0)
+    graph, batch = (
+        open_graph((BEAM / "network-0.onnx").read_bytes()),
+        windows(case, len(case.samples) // 2, rows).repeat(32, axis=0),
+    )
     graph(batch)
     began = time.process_time()
     for _ in range(100):
@@ -87,9 +90,8 @@ def targets(beam, options):
             sent = messages(OURS, case, rows)
             turns = [drive(BUILDS[OURS], running["vsensor"], case, streams, sent, period) for _ in range(options.turns)]
             middles, tails = 1000 * np.array([np.percentile(uvloop.run(turn)[2], [50, 99]) for turn in turns]).T
-            print(
-                f"  {streams} at {streams / period:.0f} frames a second wait {spread(middles, 1)} ms, p99 {spread(tails, 1)}"
-            )
+            title = f"{streams} at {streams / period:.0f} frames a second"
+            print(f"  {title} wait {spread(middles, 1)} ms, and at p99 {spread(tails, 1)}")
             missed.extend([f"p99 of {streams} at {rows} rows"] * int(np.median(tails) > TAIL_MS))
         missed.extend(f"{name} at {rows} rows" for name, times in TARGETS.items() if costs[name] < times * costs[OURS])
         ours = (name for name in BUILDS if BUILDS[name].server == "vsensor")

@@ -135,7 +135,9 @@ def test_solving_for_22_failures_of_66_holds_up_no_other_stream(tmp_path, redis_
     broken = data[4000:].copy()
     broken[:, ::3] = np.nan
     service = InProcess(
-        Settings(tmp_path / "model", tmp_path / "data", redis_url, None, None, Retention(3600, 256), [], 10_000, 100)
+        Settings(
+            tmp_path / "model", tmp_path / "data", redis_url, None, None, Retention(3600, 256), [], 10_000, 100, "cpu"
+        )
     )
     for stream in ("failing", "sound"):
         control.put_stream(service.store, stream, "model", service.models["model"].card, 10_000)

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose
 
-from vsensor.core.filters import solve
+from vsensor.core.filters import Windows, abreast, convolve, solve
 from vsensor.core.windows import window_sums
 from vsensor_training.grams import gram, precision
 
@@ -39,3 +39,14 @@ def test_window_sums_forget_a_huge_sample(length):
     values = np.random.default_rng(0).random((2, 90, 3))
     values[0, 5, 1] = 1e70
     assert_allclose(window_sums(values, length), sliding_window_view(values, length, axis=1).sum(axis=-1), rtol=1e-12)
+
+
+@given(st.integers(1, 9), st.integers(1, 120), st.lists(st.integers(0, 50), min_size=1, max_size=30))
+def test_rows_abreast_are_the_rows_one_by_one(taps, outputs, starts):
+    rng = np.random.default_rng(taps)
+    signals, weights = rng.normal(size=(50 + taps, 3)), rng.normal(size=(2, 3 * taps, outputs))
+    signals[25, 0] = 1e30  # It must not reach the neighbours that do not read it.
+    windows, spread = Windows(signals), [abreast(each, 3) for each in weights]
+    for which, some in ((0, starts[::2]), (1, starts), (0, starts)):
+        expected = convolve(signals, np.array(some), weights[which])
+        assert_allclose(windows.apply(np.array(some), spread[which]), expected, rtol=1e-9, atol=1e-12)

@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 _MAX_BATCH, _BATCH_BYTES, _BACKLOG_BYTES = 512, 2**20, 2**17
 # A batch has a cost of its own, in the engine and in the write to disk. So after one with several streams, the next
 # waits for as many, but no frame is held for longer than this.
-_FEW_STREAMS, _ENOUGH_STREAMS, _LINGER_S = 4, 64, 0.004
+_FEW_STREAMS, _ENOUGH_STREAMS, _LINGER_S = 4, 64, 0.003
 _ENCODERS = {"binary": binary.encode_reply, "json": text.encode_reply}
 _DECODERS: dict[str, Callable[[bytes], Frame | Points]] = {"binary": binary.decode_frame, "json": text.decode_frame}
 _DECODERS |= {precision: partial(lines.decode, tick_ns=tick) for precision, tick in lines.TICKS_NS.items()}

@@ -17,6 +17,7 @@ from vsensor.store.records import CHUNK_ROWS, Stream
 logger = logging.getLogger(__name__)
 HOME_LEASE_S = 60  # A folder that no replica has served for this long is no longer waited for.
 _TICK_S, _SWEEP_S, _LONGEST_SWEEP_S, _STILL_S = 0.25, 5, 300, 60
+_BREATH_S = 0.005  # Between the streams of a sweep, or live frames would wait for all of it.
 _SWEEP_SHARE = 0.05  # Of one core.
 
 
@@ -106,7 +107,7 @@ class Keeper:
     def sweep(self) -> None:
         haste, names = Haste.PRESSED if self._store.redis.is_nearly_full() else Haste.NONE, self._store.names()
         for name in names:
-            if self._stopping.is_set():
+            if self._stopping.wait(min(_BREATH_S, 1 / len(names))):
                 return
             with suppress(Unavailable):  # One node of a cluster may be away.
                 self.visit(name, haste)
