@@ -9,7 +9,7 @@ from vsensor.core.card import Sensor
 from vsensor.core.health.holds import STEEP
 from vsensor.core.health.scan import CONTEXT, HIGH, LOW, UNUSABLE, Scan
 from vsensor.core.offsets import Memory
-from vsensor.core.results import Flags
+from vsensor.core.results import Flags, Floats
 from vsensor.core.windows import some, window_extremes
 
 # Evidence is the log of the odds against a healthy signal. No single sample may settle the matter.
@@ -41,28 +41,48 @@ class Rails:
         if some(~np.isnan(memory["rail"])):
             new = scan.sound[:, CONTEXT:]
             due |= np.stack([np.fmax.reduce(new, axis=1), -np.fmin.reduce(new, axis=1)], axis=1) >= memory["rail"]
-        for block, side, column in zip(*due.nonzero(), strict=True):
-            self._follow(scan, (block, side, column), ties[block, side, :, column], memory)
+        if not some(due):
+            return
+        # Few rows can change anything, so those are found for all the series at once, and only they are visited.
+        blocks, sides, columns = series = due.nonzero()
+        values = scan.sound[blocks, :, columns] * (1.0 - 2 * sides[:, None])
+        quanta, tied = scan.quanta[blocks, :, columns].astype(float), ties[blocks, sides, :, columns]
+        telling = tied | _near(values, quanta, memory["top"][series][:, None], memory["rail"][series][:, None])
+        for at in telling.any(axis=1).nonzero()[0].tolist():
+            self._follow(
+                scan, (blocks[at], sides[at], columns[at]), values[at], quanta[at], tied[at], telling[at], memory
+            )
+        ages = (scan.numbers + scan.stops - 1)[:, None, None] - memory["hit_row"]
+        memory["top"][ages > _FORGOTTEN_ROWS] = np.nan
 
-    def _follow(self, scan: Scan, at: tuple[int, int, int], ties: Flags, memory: Memory) -> None:
+    def _follow(
+        self,
+        scan: Scan,
+        at: tuple[int, int, int],
+        values: Floats,
+        quanta: Floats,
+        tied: Flags,
+        telling: Flags,
+        memory: Memory,
+    ) -> None:
         block, side, column = at
         stop, first, mark = int(scan.stops[block]), int(scan.numbers[block]), (HIGH, LOW)[side]
-        values, marks = scan.sound[block, :stop, column] * (1 - 2 * side), scan.marks[block, :stop, column]
+        marks, repeats, samples = scan.marks[block, :, column], self._repeats[column], values.tolist()
         rail, top, evidence, flanks, hit_row = (float(memory[name][at]) for name in self.fresh)
-        repeats = self._repeats[column]
-        samples, tied, quanta = values.tolist(), ties.tolist(), scan.quanta[block, :, column].tolist()
-        for row in range(CONTEXT, stop):
-            value, quantum, age = samples[row - 1], quanta[row - CONTEXT], first + row - hit_row
+        rows = (CONTEXT + telling[: stop - CONTEXT].nonzero()[0]).tolist()[::-1]
+        while rows:
+            row, moved = rows.pop(), False
+            value, quantum, age = samples[row - 1], float(quanta[row - CONTEXT]), first + row - hit_row
             if value > top or age > _FORGOTTEN_ROWS:
                 top = math.nan
             if value != rail and (value == top or tied[row - CONTEXT]):
                 weight = _weight(samples, row - 1, quantum, repeats, flanks if value == top else math.nan)
                 if value != top and weight > 0 and (math.isnan(top) or weight > evidence or age > _STALE_ROWS):
-                    top, evidence = value, 0
+                    top, evidence, moved = value, 0, True
                 if value == top:
                     evidence, flanks, hit_row = evidence + weight, samples[row - 2] + samples[row], first + row
                     if evidence >= _PROOF:
-                        rail, top, recent = top, math.nan, slice(max(row - scan.hindsight, 0), row)
+                        rail, top, recent, moved = top, math.nan, slice(max(row - scan.hindsight, 0), row), True
                         marks[recent][values[recent] == rail] |= mark
             elif top - value <= max(1.5 * quantum, (top - samples[row - 3]) / 100):
                 # A steady sine also ends its peaks at one value, but unlike a clipped signal it often just misses.
@@ -72,8 +92,18 @@ class Rails:
                 rail = math.nan
             elif samples[row] == rail:
                 marks[row] |= mark | UNUSABLE
+            if moved:
+                later = (tied | _near(values, quanta, top, rail))[row + 1 - CONTEXT : stop - CONTEXT]
+                rows = (row + 1 + later.nonzero()[0]).tolist()[::-1]
         for name, state in zip(self.fresh, (rail, top, evidence, flanks, hit_row), strict=True):
             memory[name][at] = state
+
+
+def _near(values: Floats, quanta: Floats, top: Floats | float, rail: Floats | float) -> Flags:
+    """The new rows that reach the rail, or follow a sample that comes near the top."""
+    miss, climb = top - values[..., CONTEXT - 1 : -1], top - values[..., CONTEXT - 3 : -3]
+    near: Flags = (miss <= np.fmax(1.5 * quanta, climb / 100)) | (values[..., CONTEXT:] >= rail)
+    return near
 
 
 def _weight(samples: list[float], at: int, quantum: float, repeats: int, last_flanks: float) -> float:
