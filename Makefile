@@ -43,5 +43,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/has-all: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q -e '.[train,webgpu,dev]'
+	$(BIN)/pip install -q --no-compile -e '.[train,webgpu,dev]'
 	touch $@ .venv/has-service

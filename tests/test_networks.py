@@ -76,7 +76,7 @@ def test_a_network_that_learns_nothing_stops_early_and_is_not_served(recording):
     assert not network.is_served
 
 
-@pytest.mark.parametrize("kind", ["response-cnn", "cwt-cnn"])
+@pytest.mark.parametrize("kind", ["response-cnn", pytest.param("cwt-cnn", marks=pytest.mark.long)])
 def test_the_same_seed_gives_the_same_bundle_and_references_are_chosen(recording, tmp_path, kind):
     def train(name, seed):
         band = ["--band", "2:20"] * (kind == "cwt-cnn")

@@ -30,6 +30,7 @@ def gain(rows, column):
     return geometric_mean(row["published"] / row[column] for row in rows)
 
 
+@pytest.mark.long
 def test_six_dof_is_reproduced_and_beaten(tmp_path):
     cases = json.loads(vsensor("reproduce", "six-dof", "--json", "--plot", tmp_path / "p.svg"))["cases"]
     assert [(case["case"], case["published"]) for case in cases[::5]] == [("1-1", 2.75e-5), ("1-6", 1.1e-4)]

@@ -2,6 +2,7 @@ import json
 import math
 import struct
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -102,6 +103,30 @@ def test_a_watcher_on_another_replica_sees_each_row_once(service, stream, models
         assert seen == {key: series[key] for key in seen}
         service.ok("DELETE", f"streams/{stream}")
         assert json.loads(watcher.recv(5))["error"]["code"] == "unknown_stream"
+
+
+def test_watchers_that_come_at_any_time_each_get_the_rest(service, stream):
+    with ExitStack() as stack, service.socket(stream) as gateway:
+        watchers = {}
+        for start in range(0, 1000, 10):
+            if start % 200 == 0:
+                watchers[stack.enter_context(service.socket(stream, "live"))] = max(start - 2, 0)
+            ask(gateway, frame(DATA[start : start + 10], start))
+        for watcher, first in watchers.items():
+            seen = []
+            while len(seen) < 998 - first:
+                seen += json.loads(watcher.recv(5))["channels"]["a"]["value"]
+            assert_array_equal(np.float32(seen), DATA[first:998, 0])
+
+
+def test_whole_and_fragmented_messages_keep_their_order(service, stream):
+    """They reach the lane by different ways."""
+    with service.socket(stream) as socket:
+        for row in range(600):
+            message = packed(DATA[row : row + 1], -1)
+            socket.send([message[:20], message[20:]] if row % 7 == 3 else message)
+        assert [binary.decode_reply(socket.recv(30)).stored for _ in range(600)] == list(range(1, 601))
+    assert_array_equal(np.float32(service.series(stream, "a")["value"]), DATA[:598, 0])
 
 
 def test_both_sockets_say_when_there_is_no_such_stream(service):

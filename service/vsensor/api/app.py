@@ -14,6 +14,7 @@ from starlette.requests import ClientDisconnect
 
 from vsensor.api.access import Access
 from vsensor.api.demo import demo_routes
+from vsensor.api.gateways import gateway_routes
 from vsensor.api.influx import influx_routes
 from vsensor.api.limits import LimitedBodies
 from vsensor.api.metrics import metrics_routes
@@ -23,7 +24,7 @@ from vsensor.api.responses import error_response
 from vsensor.api.routes import rest_routes, samples_route
 from vsensor.api.schemas import ErrorReply
 from vsensor.api.service import Service
-from vsensor.api.sockets import socket_routes
+from vsensor.api.watchers import watcher_routes
 from vsensor.errors import Unavailable, VsensorError, first_fault
 from vsensor.runtime.sessions import PROVIDERS
 from vsensor.settings import Settings
@@ -59,7 +60,15 @@ def create_app(settings: Settings) -> FastAPI:
             allow_private_network=True,
         )
     app.router.routes.insert(0, samples_route(service))
-    for routes in (rest_routes, reading_routes, demo_routes, influx_routes, socket_routes, metrics_routes):
+    for routes in (
+        rest_routes,
+        reading_routes,
+        demo_routes,
+        influx_routes,
+        gateway_routes,
+        watcher_routes,
+        metrics_routes,
+    ):
         app.include_router(routes(service))
     app.include_router(page_routes())
 
