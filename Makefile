@@ -14,7 +14,7 @@ lint: .venv/has-all
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	npx --yes @biomejs/biome@2.6.12 ci --error-on-warnings
+	npx --yes @biomejs/biome@2.6.12 ci --colors=off --error-on-warnings service/vsensor/dashboard
 
 endure: .venv/has-all
 	$(BIN)/pytest -q -m long
