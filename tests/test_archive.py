@@ -259,9 +259,9 @@ def test_channels_named_like_the_columns_keep_their_own(tmp_path):
     assert_array_equal(recording.data, DATA[:50])
 
 
-def test_the_service_archives_by_itself_and_the_commands_take_its_files(models, redis_url, tmp_path):
+def test_the_service_archives_by_itself_and_the_commands_take_its_files(models, tmp_path):
     data = harmed(DATA, [("gain", 3, 10_000, 6000)])
-    with Service("--models", models / "rig", "--redis", redis_url, "--data", tmp_path, "--retention", 0.5) as service:
+    with Service("--models", models / "rig", "--data", tmp_path, "--retention", 0.5) as service:
         service.ok("PUT", "streams/night", {"model": "rig"})
         with service.socket("night", "live") as watcher:
             service.ok("POST", "streams/night/samples", frame(data, 0, time=START))

@@ -108,10 +108,8 @@ class Estimator:
         if padded is not None:
             padded = padded.reshape(-1, 1).take(order, 0)
             good &= ~padded
-        own, mean = (
-            windows.signals.take(starts + self._settings.history, 0),
-            window_means(signals) if self._offsets else power,
-        )
+        own = windows.signals.take(starts + self._settings.history, 0)
+        mean = window_means(signals) if self._offsets else power
         whole = _Rows(owner, which, outputs, own, good.astype(float), power, mean, filters)
         steps_of, found_by_turn = steps.take(order), []
         for turn, at in enumerate(map(slice, [0, *ends], ends)):
