@@ -76,10 +76,10 @@ def bare_inference(case, rows):
         windows(case, len(case.samples) // 2, rows).repeat(32, axis=0),
     )
     graph(batch)
-    began = time.process_time()
+    began = time.thread_time()
     for _ in range(100):
         graph(batch)
-    return (time.process_time() - began) / 100 / 32 * 1e6
+    return (time.thread_time() - began) / 100 / 32 * 1e6
 
 
 def targets(beam, options):

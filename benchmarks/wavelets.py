@@ -21,7 +21,7 @@ from vsensor.core.card import Wavelet
 from vsensor.core.networks import wavelet_maps
 from vsensor.core.wavelets import WINDOW, morse_kernels
 
-bytes(2**23)  # As the command does, so that neither pays for page faults.
+bytes(30 * 2**20)  # Once glibc has freed so large a block it keeps smaller ones, so neither pays for page faults.
 TARGET, RATE_HZ, BATCH = 100, 100, 32
 WAVELET = Wavelet(low_hz=1, high_hz=10, past=476, future=16)
 LENGTH = WAVELET.past + WINDOW + WAVELET.future  # 512, which suits an FFT.

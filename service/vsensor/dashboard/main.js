@@ -28,7 +28,8 @@ const channelPath = (...more) => ["streams", view.stream, "channels", view.chann
 const zoomTo = (from, to) => choose({ span: to - from, to });
 
 async function update(asked) {
-  const slow = performance.now() >= asked.slowAt;
+  const began = performance.now();
+  const slow = began >= asked.slowAt;
   if (slow) streams = await get(["streams"]);
   if (view !== asked) return;
   showStreams(streams, view);
@@ -59,11 +60,12 @@ async function update(asked) {
   say($("#range"), `${Number((span / 1000).toPrecision(3))} s to ${clock(to)}`);
   showChannel(stream, stream.channels[column], latest[column], demo);
   drawSignal(rows, truth, bucketed, [range.from, to], zoomTo);
-  if (slow) await updateSlowly(asked, stream.channels[column].unit || "unit");
+  if (slow) await updateSlowly(asked, stream.channels[column].unit || "unit", began);
 }
 
-async function updateSlowly(asked, unit) {
-  const [{ stream, from, to, span }, began] = [view.shown, performance.now()];
+// Once a second, or less often if it takes long.
+async function updateSlowly(asked, unit, began) {
+  const { stream, from, to, span } = view.shown;
   const rowMs = 1000 / stream.rate_hz;
   const analysed = { from: to - Math.min(Math.max(span, ANALYSED_ROWS * rowMs), MOST_ANALYSED_ROWS * rowMs), to };
   const end = Math.min(stream.to ?? to, to + HOUR / 2);
