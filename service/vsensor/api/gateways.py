@@ -103,7 +103,8 @@ class _Gateway:
                     if isinstance(error, Unavailable) and attempts_left:
                         await asyncio.sleep(1)
                         continue
-                    if (body := refusal(error)) and self._unsent.empty():
+                    body = refusal(error)  # Counted even if it is not sent.
+                    if self._unsent.empty():
                         self._queue(body, False)
                     return
 

@@ -5,7 +5,7 @@ So they are written, copied and deleted with their rows. docs/storage.md has the
 
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +15,13 @@ from vsensor.core.summaries import PACKED_SUMMARY, SIZES, SUMMARY, UNSTORED, Sum
 from vsensor.store.records import CHUNK_ROWS
 
 
-def write_summaries(path: Path, whole: Results, stored: Integers, model_starts: Sequence[int]) -> None:
+def write_summaries(path: Path, whole: Results, stored: Integers, model_places: Callable[[Integers], Integers]) -> None:
     """Of those chunks of a file's span that have any of the rows at the places `stored`."""
     present = np.zeros(len(whole.cells) // CHUNK_ROWS, bool)
     present[stored // CHUNK_ROWS] = True
     first, end = int(stored[0]) // CHUNK_ROWS, int(stored[-1]) // CHUNK_ROWS + 1
     summaries = at_each_size(
-        whole.between(whole.index + first * CHUNK_ROWS, whole.index + end * CHUNK_ROWS), model_starts
+        whole.between(whole.index + first * CHUNK_ROWS, whole.index + end * CHUNK_ROWS), model_places
     )
     with path.open("r+b") as file:
         file.seek(footer_at := _footer_at(file.fileno()))

@@ -43,11 +43,10 @@ def write_rows(path: Path, stream: Stream, whole: Results, stored: Integers) -> 
     about = archived.About(
         stream=stream.name, id=config.id, rate_hz=config.rate_hz, start_ms=config.start_ms, channels=config.channels
     )
-    spans = np.searchsorted(config.model_starts, indexes, "right") - 1
     versions, codes = np.unique([span.version for span in config.models], return_inverse=True)
     rows = archived.Rows(about, indexes, results, results.measured.view(np.uint32) != ABSENT)
-    archived.write_rows(path, rows, versions.tolist(), codes[spans])
-    write_summaries(path, whole, stored, config.model_starts)
+    archived.write_rows(path, rows, versions.tolist(), codes[config.model_places(indexes)])
+    write_summaries(path, whole, stored, config.model_places)
 
 
 def write_events(path: Path, events: list[dict[str, Any]]) -> None:

@@ -27,7 +27,7 @@ class Overview:
     def pieces(self, stream: Stream, column: int, runs: Sequence[tuple[int, int]], size: int) -> Iterator[Piece]:
         """The final rows of some `History.runs`, in order, in summaries of `size` rows, or of one at ragged ends."""
         held = self.history.store.ledgers.holdings(stream.name) if size > 1 else None
-        homes, rows_read = set(self.history.folder.ids()), 0
+        homes, rows_read = set(self.history.folder.ids() if held else ()), 0
         for start, stop in runs:
             first = min(start + -start % size, stop)
             end = max(stop - stop % size, first)
@@ -45,7 +45,7 @@ class Overview:
 
     def _read(self, stream: Stream, column: int, start: int, stop: int, size: int) -> Summaries:
         results = self.history.results(stream, start, stop, slice(column, column + 1))
-        return summarise(results, size, stream.config.model_starts).ravel()
+        return summarise(results, size, stream.config.model_places).ravel()
 
     def _filed(
         self, stream: Stream, column: int, start: int, stop: int, size: int, held: Holdings, homes: set[str]
@@ -70,7 +70,7 @@ class Overview:
         for unknown in (list(group) for known, group in groupby(keys, lambda key: bool(chunks[key])) if not known):
             rows = unknown[0][2] * CHUNK_ROWS, (unknown[-1][2] + 1) * CHUNK_ROWS
             results = self.history.results(stream, *rows, slice(column, column + 1))
-            for each, found in at_each_size(results, stream.config.model_starts).items():
+            for each, found in at_each_size(results, stream.config.model_places).items():
                 for key, part in zip(unknown, found.reshape(len(unknown), -1), strict=True):
                     chunks[key][each] = part.copy()
         with self._lock:

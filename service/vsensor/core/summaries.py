@@ -1,6 +1,6 @@
 """Runs of rows, each reduced to what a plot needs: its lowest and highest sample, its mean and its worst label."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ _HEALTH_BITS = 3
 UNSTORED = np.array((*[(np.nan, np.nan, np.nan, MISSING, 0)] * 2, 0, 0, MEASURED << _HEALTH_BITS), SUMMARY)
 
 
-def summarise(results: Results, size: int, model_starts: Sequence[int]) -> Summaries:
+def summarise(results: Results, size: int, model_places: Callable[[Integers], Integers]) -> Summaries:
     """(channel, run), of each `size` rows. Where a run has no value, both samples are its first."""
     rows, width = results.cells.shape
     found, firsts = np.empty((width, rows // size), SUMMARY), np.arange(0, rows, size)
@@ -27,7 +27,7 @@ def summarise(results: Results, size: int, model_starts: Sequence[int]) -> Summa
         for side, pick, gap in (("low", np.argmin, np.inf), ("high", np.argmax, -np.inf)):
             at = firsts + pick((value if whole else np.where(gaps, gap, value)).reshape(-1, size), axis=1)
             runs[side]["measured"] = measured[at]
-            runs[side]["model"] = np.searchsorted(model_starts, results.index + at, "right") - 1
+            runs[side]["model"] = model_places(results.index + at)
             for field in ("estimate", "sigma", "source"):
                 runs[side][field] = cells[field][at]
         runs["count"] = size if whole else np.add.reduceat(~gaps, firsts, dtype=int)
@@ -52,9 +52,9 @@ def merge(parts: Summaries, firsts: Integers) -> Summaries:
     return found
 
 
-def at_each_size(results: Results, model_starts: Sequence[int]) -> dict[int, Summaries]:
+def at_each_size(results: Results, model_places: Callable[[Integers], Integers]) -> dict[int, Summaries]:
     """The (channel, run) summaries that are kept of whole chunks."""
-    fine = summarise(results, FINE, model_starts)
+    fine = summarise(results, FINE, model_places)
     coarse = merge(fine.ravel(), np.arange(0, fine.size, COARSE // FINE))
     return {FINE: fine, COARSE: coarse.reshape(len(fine), -1)}
 

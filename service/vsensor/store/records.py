@@ -72,10 +72,6 @@ class Config(BaseModel):
     def names(self) -> tuple[str, ...]:
         return tuple(self.columns)
 
-    @property
-    def model_starts(self) -> list[int]:
-        return [span.index for span in self.models]
-
     def column(self, name: str) -> int:
         if name not in self.columns:
             message = f"The stream has no channel {listed([name])}. Its channels are {listed(self.names, 40)}."
@@ -87,6 +83,10 @@ class Config(BaseModel):
 
     def model_at(self, index: int) -> ModelSpan:
         return self.models[bisect_right(self.models, index, key=lambda span: span.index) - 1]
+
+    def model_places(self, indexes: Integers) -> Integers:
+        """`model_at` for many rows, as places in `models`."""
+        return np.searchsorted([span.index for span in self.models], indexes, "right") - 1
 
     def times_ms(self, indexes: Integers | list[int]) -> list[Any]:
         """Epoch milliseconds of rows of a stream that has begun: integers, unless the rate needs a fraction."""

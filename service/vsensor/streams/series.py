@@ -46,7 +46,7 @@ def series(
     low, high = value_of(buckets["low"]), value_of(buckets["high"])
     shown = np.where((low.astype(float) + high) / 2 < buckets["mean"], buckets["low"], buckets["high"])
     value, (source, health) = value_of(shown), labels_of(buckets)
-    models = np.where(buckets["count"], shown["model"], np.searchsorted(config.model_starts, edges, "right") - 1)
+    models = np.where(buckets["count"], shown["model"], config.model_places(edges))
     columns = {
         "time": config.times_ms(edges) if len(edges) else [],
         "value": value,

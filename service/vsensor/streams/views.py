@@ -104,4 +104,4 @@ def next_block(history: History, stream: Stream, start: int) -> tuple[Row | None
 
 
 def as_rows(**columns: Any) -> list[Row]:
-    return [dict(zip(columns, row, strict=False)) for row in zip(*columns.values(), strict=True)]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
