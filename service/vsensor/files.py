@@ -15,17 +15,32 @@ def staged(destination: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=".vsensor-", dir=destination.parent) as scratch:
         new = Path(scratch, "new")
         yield new
-        if new.is_dir() and destination.is_dir():
-            destination.rename(Path(scratch, "old"))  # A rename cannot replace a folder that has files.
         publish(new, destination)
 
 
 def publish(new: Path, destination: Path) -> None:
-    """Sync a file or a folder of files to disk, and only then give it its name."""
+    """Sync a file or a folder of files to disk, and only then give it its name.
+
+    A full disk may show no sooner than in the sync, so what is at `destination` stays until that has succeeded.
+    """
     for path in [*(new.iterdir() if new.is_dir() else []), new]:
         _sync(path)
-    new.replace(destination)
+    if new.is_dir() and destination.is_dir():
+        _replace_folder(new, destination)
+    else:
+        new.replace(destination)
     _sync(destination.parent)
+
+
+def _replace_folder(new: Path, destination: Path) -> None:
+    """A rename cannot replace a folder that has files, so the old one steps aside, and returns if the new one fails."""
+    old = new.with_name("old")
+    try:
+        destination.rename(old)
+        new.rename(destination)
+    finally:
+        if not destination.exists():
+            old.rename(destination)
 
 
 def make_folder(folder: Path, mode: int = 0o777) -> None:
