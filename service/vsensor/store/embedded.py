@@ -21,6 +21,7 @@ import redis
 from vsensor.errors import VsensorError
 from vsensor.files import make_folder
 from vsensor.store.connection import connect
+from vsensor.store.memory import memory_bytes
 
 _Server = subprocess.Popen[bytes]
 logger = logging.getLogger(__name__)
@@ -69,7 +70,7 @@ def embedded_server(data: Path) -> Iterator[str]:
         options = {"port": 0, "unixsocket": f"{private}/redis.sock", "dir": folder, "save": "", "loglevel": "warning"}
         options |= {"appendonly": "yes", "appendfsync": "always"}  # On disk before the reply.
         options |= {"rdbcompression": "no"}  # Samples are noise to it, and it doubles the cost of storing them.
-        options |= {"maxmemory": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2}
+        options |= {"maxmemory": memory_bytes() // 2}
         arguments = [str(part) for name, value in options.items() for part in (f"--{name}", value)]
 
         def start() -> _Server:
