@@ -1,6 +1,7 @@
 """Helpers that drive the product as a user does."""
 
 import csv
+import io
 import json
 import os
 import re
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import httpx
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.signal import lfilter
 from websockets.sync.client import connect
@@ -111,8 +113,8 @@ def frame(data, index=None, names=NAMES, **more):
 class Service:
     """`vsensor serve` on a free port."""
 
-    def __init__(self, *options, env=None):
-        command = [sys.executable, "-m", "vsensor", "serve", "--port", "0", *map(str, options)]
+    def __init__(self, *options, env=None, program=(sys.executable, "-m", "vsensor")):
+        command = [*program, "serve", "--port", "0", *map(str, options)]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=ENVIRONMENT | (env or {}))
         self.port = int(re.search(r":(\d+);", self.process.stdout.readline())[1])
         self.url = f"http://127.0.0.1:{self.port}"
@@ -136,8 +138,29 @@ class Service:
         rows = self.ok("GET", f"streams/{stream}/channels/{channel}/series", **{"max_points": 100_000} | params)
         return {key: [row[key] for row in rows] for key in (rows[0] if rows else ())}
 
+    def events(self, stream, kind):
+        """What each of a stream's events of one type goes to."""
+        found = self.ok("GET", f"streams/{stream}/events", limit=10_000)
+        return [event["to"] for event in found if event["type"] == kind]
+
+    def export(self, stream, **params):
+        """Every row, as a DataFrame."""
+        response = self.http.get(f"/v1/streams/{stream}/export", params={"format": "parquet"} | params)
+        return pd.read_parquet(io.BytesIO(response.raise_for_status().content))
+
     def socket(self, stream, route="ingest", **options):
         return connect(f"ws{self.url[4:]}/v1/streams/{stream}/{route}", proxy=None, **options)
+
+
+class ShiftedService(Service):
+    """One whose wall clock a test sets, so that a live gateway's hours take no time."""
+
+    def __init__(self, folder, *options):
+        self._shift = np.memmap(folder / "shift", np.float64, "w+", shape=1)
+        super().__init__(*options, program=[sys.executable, ROOT / "tests" / "shifted_clock.py", folder / "shift"])
+
+    def set_clock(self, epoch_ms):
+        self._shift[0] = epoch_ms / 1000 - time.time()
 
 
 def service_parts(models, redis_url, data, seconds=3600, megabytes=256, **limits):

@@ -140,7 +140,7 @@ def test_solving_for_22_failures_of_66_holds_up_no_other_stream(tmp_path, redis_
         )
     )
     for stream in ("failing", "sound"):
-        control.put_stream(service.store, stream, "model", service.models["model"].card, 10_000)
+        control.put_stream(service.store, stream, "model", service.models["model"], 10_000)
     released, solve = threading.Event(), filters.solve
     monkeypatch.setattr(filters, "solve", lambda *arguments: released.wait(30) and solve(*arguments))
 

@@ -41,7 +41,7 @@ class Site:
     def __init__(self, parts, name=None):
         (self.history, models, self.keeper), self.name = parts, name or next(_names)
         self.store, self.ingest = self.history.store, Ingest(*parts)
-        control.put_stream(self.store, self.name, "rig", models["rig"].card, 10_000)
+        control.put_stream(self.store, self.name, "rig", models["rig"], 10_000)
 
     @property
     def stream(self):

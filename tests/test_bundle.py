@@ -66,3 +66,23 @@ def test_a_graph_may_only_compute_even_with_a_right_hash(tmp_path, change, cause
     dataclasses.replace(whole, graphs=[model.SerializeToString()]).save(tmp_path / "m", lambda _: "")
     with pytest.raises(VsensorError, match=cause):
         bundle.load(tmp_path / "m")
+
+
+@pytest.mark.parametrize("step", ["fsync", "rename"])
+def test_a_save_that_fails_on_a_full_disk_leaves_the_old_bundle(tmp_path, monkeypatch, step):
+    folder, real = shutil.copytree(SHIPPED_MODELS / "six-dof", tmp_path / "m"), getattr(os, step)
+    before, (other, _) = (
+        {path.name: path.read_bytes() for path in folder.iterdir()},
+        bundle.load(SHIPPED_MODELS / "frame"),
+    )
+
+    def full(source, *more):
+        if step == "fsync" or source.name == "new":
+            raise OSError(28, "No space left on device")
+        real(source, *more)
+
+    monkeypatch.setattr(os, step, full)
+    with pytest.raises(OSError, match="No space"):
+        other.save(folder, lambda _: "")
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
+    assert list(tmp_path.iterdir()) == [folder]

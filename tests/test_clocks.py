@@ -28,7 +28,7 @@ def parts(models, redis_url, data):
 def run(parts, frames):
     """The outcomes, the stored samples, and the clock's events."""
     (history, models, _), name, ingest = parts, next(_names), Ingest(*parts)
-    control.put_stream(history.store, name, "rig", models["rig"].card, 10_000)
+    control.put_stream(history.store, name, "rig", models["rig"], 10_000)
     outcomes = []
     while len(outcomes) < len(frames):
         outcomes += ingest({name: frames[len(outcomes) :][:50]})[name]
@@ -85,10 +85,6 @@ def post(service, stream, rows, half=slice(None), **place):
     return service.http.post(f"/v1/streams/{stream}/samples", json=frame(DATA[rows, half], names=NAMES[half], **place))
 
 
-def clock_events(service, stream):
-    return [event["to"] for event in service.ok("GET", f"streams/{stream}/events") if event["type"] == "clock"]
-
-
 def test_a_frame_from_the_future_or_over_stored_rows_is_refused_alone(service, stream):
     post(service, stream, slice(100), time=START)
     for code, moment in (("future", time.time() * 1000 + 90_000), ("conflict", START + 990), ("conflict", START + 500)):
@@ -96,7 +92,7 @@ def test_a_frame_from_the_future_or_over_stored_rows_is_refused_alone(service, s
         assert post(service, stream, slice(900, 1000), time=moment + (at - 100) * 10).json()["error"]["code"] == code
         assert post(service, stream, slice(at, at + 100), time=START + at * 10).json()["stored"] == at + 100
     assert_array_equal(np.float32(service.series(stream, "a")["value"]), DATA[:398, 0])
-    assert not clock_events(service, stream)
+    assert not service.events(stream, "clock")
 
 
 def test_a_clock_that_steps_back_for_good_is_logged_and_goes_on_with_an_offset(service, stream):
@@ -107,7 +103,7 @@ def test_a_clock_that_steps_back_for_good_is_logged_and_goes_on_with_an_offset(s
         assert [send(at, half).status_code for half in HALVES] == [200, 200]
     refusals = [send(at, HALVES[1], 5000) for at in (600, 650, 700)]
     assert "500 rows (5000 ms) before" in refusals[0].text
-    assert clock_events(service, stream) == ["refused"]
+    assert service.events(stream, "clock") == ["refused"]
     for _ in range(2):
         about = service.ok("PUT", f"streams/{stream}/clock", {"channels": ["c", "d"], "time_offset_ms": 5000})
     assert [channel["time_offset_ms"] for channel in about["channels"]] == [0, 0, 5000, 5000]
@@ -115,7 +111,7 @@ def test_a_clock_that_steps_back_for_good_is_logged_and_goes_on_with_an_offset(s
         assert [send(at, HALVES[0]).status_code, send(at, HALVES[1], 5000).status_code] == [200, 200]
     assert "different clock offsets" in send(900, slice(None)).text
     assert_array_equal(np.float32(service.series(stream, "d")["value"]), DATA[:898, 3])
-    assert clock_events(service, stream) == ["refused", "offset"]
+    assert service.events(stream, "clock") == ["refused", "offset"]
 
 
 def test_an_index_that_starts_again_goes_on_by_its_time_or_by_an_offset(service, stream):
@@ -129,7 +125,7 @@ def test_an_index_that_starts_again_goes_on_by_its_time_or_by_an_offset(service,
     expected = DATA[:698, 0].copy()
     expected[100:300] = expected[500:600] = np.nan
     assert_array_equal(np.array(service.series(stream, "a")["measured"], np.float32), expected)
-    assert clock_events(service, stream) == ["restarted", "offset"]
+    assert service.events(stream, "clock") == ["restarted", "offset"]
 
 
 def test_a_stream_that_goes_quiet_is_stale_and_a_resend_does_not_freshen_it(service, stream):

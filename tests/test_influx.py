@@ -96,9 +96,9 @@ def test_gzip_is_bounded(service, stream):
 
 def test_escapes_integers_and_types():
     points = lines.decode(b'm\\,1,k\\=1=v\\ 1 a\\ b\\=c=-3i,d=4u,e=1.E2,f="1",g=true 5\n', 1000)
-    assert {(f.labels, f.key): (t.tolist(), v.tolist()) for f, (t, v) in points.fields.items()} == {
-        (("v 1", "m,1"), key): ([5000], [value]) for key, value in (("a b=c", -3), ("d", 4), ("e", 100))
-    }
+    assert {(f.labels, f.key): (t.tolist(), v.tolist()) for f, (t, v, *_) in points.fields.items()} == {
+        (("v 1", "m,1"), key): ([5000], [value]) for key, value in (("a b=c", -3), ("d", 4), ("e", 100), ("f", 1))
+    } | {(("v 1", "m,1"), "g"): ([], [])}
 
 
 @given(st.lists(st.tuples(st.integers(0, 60), st.text(' ,="\\\n#i-9\xb2\u0663', max_size=3)), max_size=4))
@@ -111,5 +111,5 @@ def test_damaged_lines_are_read_or_refused(changes):
     except VsensorError as error:
         assert error.code == "bad_frame"
     else:
-        for times, values in points.fields.values():
+        for times, values, *_ in points.fields.values():
             assert_array_equal(np.isfinite(values), times >= 0)

@@ -26,7 +26,7 @@ def parts(models, redis_url, data):
 
 def create(parts, model):
     (history, models, _), name = parts, next(_names)
-    control.put_stream(history.store, name, model, models[model].card, 10_000)
+    control.put_stream(history.store, name, model, models[model], 10_000)
     return name, models[model]
 
 
@@ -103,7 +103,7 @@ def test_a_replica_notices_that_its_stream_was_made_anew(parts):
     (history, models, _), (name, _), ingest = parts, create(parts, "rig"), Ingest(*parts)
     ingest({name: [Frame(tuple(NAMES), vibration(50), 0)]})
     control.delete_stream(history.store, name)
-    control.put_stream(history.store, name, "rig", models["rig"].card, 10_000)
+    control.put_stream(history.store, name, "rig", models["rig"], 10_000)
     (reply,) = ingest({name: [Frame(tuple(NAMES), vibration(20, seed=9), 0)]})[name]
     assert reply.stored == 20
     assert_array_equal(stored(history, name).measured, vibration(20, seed=9)[:18])

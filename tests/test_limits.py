@@ -79,7 +79,7 @@ def test_streams_and_connections_are_counted(models, tmp_path):
 @pytest.mark.parametrize(
     ("first", "second", "cause"),
     [
-        ({"time": 0, "index": 10**12 + 1000}, {"index": 0}, "before the stream's first row"),
+        ({"time": 1.7e12, "index": 10**12 + 1000}, {"index": 0}, "before the stream's first row"),
         (None, {"index": 2**48}, "thousands of years"),
     ],
 )

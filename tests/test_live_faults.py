@@ -90,5 +90,5 @@ def test_a_marker_that_comes_late_is_not_served_as_measured(service, stream):
     samples[[100, 101], 0] = 9.9e37, -7999
     service.ok("POST", f"streams/{stream}/samples", frame(samples[:, :1], 0, NAMES[:1]))
     series = service.series(stream, "a")
-    assert series["health"][99:103] == ["ok", "out_of_range", "out_of_range", "ok"]
+    assert series["health"][99:103] == ["unchecked", "out_of_range", "out_of_range", "unchecked"]
     assert series["source"][99:103] == ["measured", "virtual", "virtual", "measured"]

@@ -44,7 +44,13 @@ def site(odd_model, tmp_path_factory):
         service.http.headers["Authorization"] = "Bearer writer"
         for name in ("deck", "idle"):
             service.ok("PUT", f"streams/{name}", {"model": model.name, "stale_seconds": 600})
-        service.ok("POST", "streams/deck/samples", frame(data, 0, names, time=round(time.time() * 1000) - 60_000))
+        start = round(time.time() * 1000) - 60_000
+        for rows in (slice(0, 100), slice(150, None), slice(100, 150)):  # The last comes late.
+            service.ok(
+                "POST",
+                "streams/deck/samples",
+                frame(data[rows], rows.start, names, time=start + 10 * rows.start),
+            )
         yield service, names
 
 
@@ -85,6 +91,19 @@ def test_every_query_of_the_grafana_dashboard_is_answered_with_its_columns(site)
     assert {code: shown["text"] for code, shown in mapping["options"].items()} == {
         str(code): name for code, name in enumerate(HEALTHS)
     }
+
+
+def test_the_health_panel_ends_on_a_gap_once_a_stream_has_stopped(site):
+    service, names = site
+    end = service.ok("GET", "streams/deck")["to"]
+
+    def last(start, stop):
+        chart = service.series("deck", quote(names[1], safe=""), format="chart", **{"from": start, "to": stop})
+        return chart["time"][-1], chart["health_code"][-1]
+
+    assert last(end - 1000, end + 5000) == (end, 1)
+    assert last(end - 1000, end + 700_000) == (end + 10, 0)
+    assert last(end + 650_000, end + 700_000) == (end + 650_000, 0)
 
 
 def test_metrics_give_the_streams_and_any_worker_gives_all_workers_counts(site):

@@ -174,7 +174,10 @@ def test_the_keyboard_gives_tokens_zooms_saves_and_switches(browser, recorded):
         tab_to("#csv")
         with page.expect_download() as saving:
             page.keyboard.press("Enter")
-        assert read_csv(saving.value.path())["value"][777] == "500.0"
+        saved, stream = read_csv(saving.value.path()), service.ok("GET", "streams/deck")
+        assert (len(saved["time"]), saved[names[0]][777]) == (stream["final"], "500.0")
+        first, last = (saved["time"][at][:19].replace(":", "") for at in (0, -1))
+        assert saving.value.suggested_filename.endswith(f"_{first}Z_{last}Z.csv")
 
         box = page.locator("#signal .nsewdrag").first.bounding_box()
         page.mouse.move(box["x"] + 0.02 * box["width"], box["y"] + 50)

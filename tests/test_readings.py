@@ -36,7 +36,7 @@ class Site:
         self.put("rig")
 
     def put(self, model):
-        control.put_stream(self.history.store, self.name, model, self.models[model].card, 10_000)
+        control.put_stream(self.history.store, self.name, model, self.models[model], 10_000)
         self.ingest.forget(self.name)
 
     def send(self, start, stop, columns=(0, 1, 2, 3), data=DATA):
@@ -56,7 +56,7 @@ class Site:
         edges = [*((np.array(found["time"]) - START) // 10).tolist(), min(stop, stream.cursor.final)]
         assert edges[0] == start
         assert min(points, edges[-1] - start) // 2 - 1 <= len(edges) - 1 <= points
-        rows = self.history.results(stream, 0, edges[-1], slice(0, 1))
+        rows = self.history.results(stream, 0, edges[-1], (0,))
         values, cells = rows.value[:, 0], rows.cells[:, 0]
         for at, (first, end) in enumerate(itertools.pairwise(edges)):
             value, cell = values[first:end], cells[first:end]
@@ -199,7 +199,7 @@ def test_the_scalogram_finds_a_tone_and_claims_nothing_near_a_gap(service, strea
         assert np.nanmax(amplitude[column, frequency < tone / 3]) < 0.1
     assert np.isnan(amplitude[[0, 192, -1]]).all()
     assert np.isnan(amplitude[190, frequency < 5]).all()
-    service.ok("POST", f"streams/{stream}/samples", frame(data[:10], 70_000))
+    service.ok("POST", f"streams/{stream}/samples", frame(data[:10], 70_000, time=START + 700_000))
     assert "Narrow it" in service.http.get(f"/v1/{path}?from={START}").text
 
 

@@ -132,7 +132,7 @@ def test_buckets_keep_peaks_and_take_their_worst_source(service, stream):
 def test_a_forward_gap_is_missing_and_costs_no_storage(service, stream, redis_url):
     far = 2**31
     send(service, stream, DATA[:100], 0, time=START)
-    reply = send(service, stream, DATA[:100], far)
+    reply = send(service, stream, DATA[:100], far, time=START + 10 * far)
     assert (reply["stored"], reply["index"]) == (far + 100, far - 2)
     assert reply["channels"]["a"]["source"][:3] == ["missing", "missing", "measured"]
     assert len(keys_of(redis_url, stream)) < 10
@@ -185,15 +185,22 @@ def test_a_stream_may_begin_at_any_index_and_take_earlier_rows_later(service, st
         pytest.param(" " * (9 << 20), 413, "8 MiB", id="huge"),
     ],
 )
-def test_a_bad_frame_names_its_cause_and_changes_nothing(service, stream, redis_url, body, status, cause):
+def test_a_bad_frame_names_its_cause_and_changes_no_row(service, stream, redis_url, body, status, cause):
+    def stored():
+        """All but the log, and what the stream remembers of refusals."""
+        keys = keys_of(redis_url, stream)
+        return service.ok("GET", f"streams/{stream}"), {
+            k: keys[k] for k in keys if not k.endswith((b"state", b"events"))
+        }
+
     send(service, stream, DATA[:10], 0, time=START)
-    before = keys_of(redis_url, stream)
+    before = stored()
     response = service.http.post(
         f"/v1/streams/{stream}/samples", content=body if isinstance(body, str) else json.dumps(body)
     )
     assert response.status_code == status
     assert cause in response.json()["error"]["message"]
-    assert keys_of(redis_url, stream) == before
+    assert stored() == before
     assert send(service, stream, DATA[10:20])["stored"] == 20
 
 
@@ -230,7 +237,7 @@ def test_redis_holds_the_documented_format(service, stream, redis_url):
         prefix = f"vsensor:{{{stream}}}:"
         config = json.loads(store.hget(prefix + "state", "config"))
         raw, cells = (store.get(f"{prefix}{config['id']}:{kind}:1") for kind in ("raw", "cells"))
-        assert (config["format"], store.zrange(prefix + "chunks", 0, -1)) == (2, [b"0", b"1"])
+        assert (config["format"], store.zrange(prefix + "chunks", 0, -1)) == (3, [b"0", b"1"])
         assert (~np.frombuffer(raw, "<u4").reshape(1024, 4)[26]).tolist() == [
             0x7FC00000,
             *samples[1050, 1:].view("<u4"),
@@ -240,7 +247,7 @@ def test_redis_holds_the_documented_format(service, stream, redis_url):
         assert (source, health) == (1, 0)
         assert abs(estimate - DATA[1050, 0]) < 4 * sigma < 2
 
-        store.hset(prefix + "state", "config", json.dumps(config | {"format": 3}))
+        store.hset(prefix + "state", "config", json.dumps(config | {"format": 4}))
         assert service.http.get(f"/v1/streams/{stream}").json()["error"]["code"] == "other_format"
         store.hset(prefix + "state", "config", json.dumps(config))
 

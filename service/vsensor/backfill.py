@@ -27,7 +27,7 @@ class Backfill:
         self.columns = columns_of(source, card.channels, card.rate_hz, "the model")
         self.extra = {name: at for at, name in enumerate(source.names) if at not in self.columns.values()}
         channels = [*card.channels, *(source.channels[at] for at in self.extra.values())]
-        self.heading = Heading(channels, card.version, card.rate_hz, source.zoned)
+        self.heading = Heading(channels, card.rate_hz, source.zoned)
         self._overrides = [Override(card.names.index(name), "virtual") for name in faulty]
         self.last_entries: list[Entry] = []  # Those that are left when the recording has ended.
 
@@ -88,4 +88,4 @@ class Backfill:
             times = piece.rows / rate_hz
             if start is not None:
                 times = ((start + 500) // 1000 + np.rint(times * 1e6).astype(np.int64)).astype("datetime64[us]")
-        return Filled(piece.rows, times, piece.texts, Results(0, measured, cells))
+        return Filled(piece.rows, times, piece.texts, Results(0, measured, cells), self._engine.card.version)

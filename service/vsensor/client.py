@@ -8,8 +8,11 @@ import time
 import urllib.error
 import urllib.request
 from collections import deque
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from http.client import HTTPException
-from typing import Any, Self
+from ssl import SSLError
+from typing import IO, Any, Self
 from urllib.parse import quote, urlencode, urlsplit
 
 import numpy as np
@@ -27,6 +30,7 @@ __all__ = ["Client", "Gateway", "Refused", "Reply", "Unavailable", "VsensorError
 
 logger = logging.getLogger(__name__)
 _TIMEOUT_S = 60
+_DOWNLOAD_TIMEOUT_S = 3600  # It may wait for its turn behind other exports.
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 2
 
 
@@ -51,18 +55,12 @@ class Client:
 
     def call(self, method: str, stream: str, body: object = None, route: str = "", **query: str) -> Any:
         """Call a stream, or one of its routes. A body of bytes is sent as it is, and any other as JSON."""
-        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
-        headers = self._headers | {"Content-Type": "application/octet-stream" if data is body else "application/json"}
-        url = f"http{self._url(stream)}{quote(route and f'/{route}')}?{urlencode(query)}"
-        request = urllib.request.Request(url, data, headers, method=method)
-        try:
-            opener = urllib.request.build_opener(urllib.request.ProxyHandler({} if self._local else None))
-            with opener.open(request, timeout=_TIMEOUT_S) as response:
-                return json.loads(response.read() or b"null")
-        except urllib.error.HTTPError as error:
-            raise self.refusal(error.read(), error.code) from error
-        except (OSError, HTTPException, ValueError) as error:
-            raise self.unreachable(getattr(error, "reason", error)) from error
+        with self._response(method, stream, route, query, body) as response:
+            return json.loads(response.read() or b"null")
+
+    def download(self, stream: str, route: str, query: Mapping[str, object]) -> AbstractContextManager[IO[bytes]]:
+        """A route's reply as a file that is read as it comes."""
+        return self._response("GET", stream, route, query, timeout_s=_DOWNLOAD_TIMEOUT_S)
 
     def socket(self, stream: str, route: str) -> ClientConnection:
         """A stream's `ingest` or `live` socket."""
@@ -92,6 +90,34 @@ class Client:
     def unreachable(self, cause: object) -> Unavailable:
         message = f"No service at http{self._address} ({cause}). Check the URL, and that `vsensor serve` is running."
         return Unavailable(message, "unreachable")
+
+    @contextmanager
+    def _response(
+        self,
+        method: str,
+        stream: str,
+        route: str,
+        query: Mapping[str, object],
+        body: object = None,
+        timeout_s: float = _TIMEOUT_S,
+    ) -> Iterator[IO[bytes]]:
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        headers = self._headers | {"Content-Type": "application/octet-stream" if data is body else "application/json"}
+        url = f"http{self._url(stream)}{quote(route and f'/{route}')}?{urlencode(query, doseq=True)}"
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({} if self._local else None))
+        try:
+            response = opener.open(urllib.request.Request(url, data, headers, method=method), timeout=timeout_s)
+        except urllib.error.HTTPError as error:
+            raise self.refusal(error.read(), error.code) from error
+        except (OSError, HTTPException, ValueError) as error:
+            raise self.unreachable(getattr(error, "reason", error)) from error
+        try:
+            with response:
+                yield response
+        except (json.JSONDecodeError, UnicodeDecodeError) as error:
+            raise self.unreachable(error) from error
+        except (ConnectionError, TimeoutError, SSLError, HTTPException, EOFError) as error:
+            raise Unavailable("The service's reply broke off. Its log may have the cause.", "unreachable") from error
 
     def _url(self, stream: str) -> str:
         return f"{self._address}/v1/streams/{quote(stream, safe='')}"

@@ -21,6 +21,10 @@ class Conflict(VsensorError):
     """The request contradicts what is stored."""
 
 
+class Misplaced(VsensorError):
+    """A frame's index or time cannot be right, or the service cannot tell which row it belongs to."""
+
+
 class TooLarge(VsensorError):
     """The request is past a stated limit."""
 

@@ -14,13 +14,12 @@ from vsensor.api.responses import refusal
 from vsensor.api.sequence import Sequencer
 from vsensor.api.service import Service
 from vsensor.api.sockets import accept, close, until_one_ends
-from vsensor.errors import Unavailable, VsensorError
+from vsensor.errors import VsensorError
 from vsensor.streams.frames import MAX_FRAME_BYTES
 from vsensor.wire import lines
 
 _MAX_IN_HAND = 128  # Frames of one socket that wait for the engine. Past this, reading pauses.
 _MAX_UNSENT_BYTES = 4 * MAX_FRAME_BYTES  # Replies that the sender has not read. Past this, the socket is closed.
-_LINES_ATTEMPTS = 600
 _MESSAGE_OVERHEAD = 256  # What a queued reply costs beyond its bytes.
 
 
@@ -81,7 +80,7 @@ class _Gateway:
             is_binary = message.get("bytes") is not None
             payload = message["bytes"] if is_binary else message["text"].encode()
             if lines.is_lines(payload):
-                await self._store_lines(payload)
+                await self._service.spool.put(self._stream, payload, self._precision, self._refuse_lines)
                 continue
             self._take(payload, is_binary)
             while self._is_full():
@@ -92,21 +91,11 @@ class _Gateway:
             await self._unsent.join()
             await close(self._socket, RESTARTING)
 
-    async def _store_lines(self, payload: bytes) -> None:
-        """Telegraf reads no reply and never resends, so the service itself tries again, while the socket waits."""
-        with self._service.received.holding(len(payload)):
-            for attempts_left in reversed(range(_LINES_ATTEMPTS)):
-                try:
-                    await self._service.ask(self._stream, payload, self._precision)
-                    return
-                except VsensorError as error:
-                    if isinstance(error, Unavailable) and attempts_left:
-                        await asyncio.sleep(1)
-                        continue
-                    body = refusal(error)  # Counted even if it is not sent.
-                    if self._unsent.empty():
-                        self._queue(body, False)
-                    return
+    def _refuse_lines(self, error: VsensorError) -> None:
+        """Their sender may read nothing, so refusals do not pile up for it."""
+        body = refusal(error)  # Counted even if it is not sent.
+        if self._unsent.empty() and not self._overrun.is_set():
+            self._queue(body, False)
 
     async def _an_answer(self) -> None:
         self._answered.clear()

@@ -36,7 +36,7 @@ def influx_routes(service: Service) -> APIRouter:
             raise Unavailable("The service holds as many large frames as it may. Try again.", "busy")
         try:
             with service.received.holding(len(payload)):
-                await service.ask(bucket, payload, precision)
+                await service.write_points(bucket, payload, precision)
         except VsensorError as error:
             return error_response(error, influx=True)
         return Response(status_code=204)

@@ -13,7 +13,7 @@ from vsensor.api.counters import count_stored
 from vsensor.api.sequence import Sequencer
 from vsensor.errors import Unavailable, VsensorError
 from vsensor.streams.frames import Frame, Points, Reply
-from vsensor.streams.ingest import Ingest
+from vsensor.streams.ingest import Ingest, internal_error
 from vsensor.wire import binary, lines, text
 
 Answer = bytes | VsensorError
@@ -46,7 +46,17 @@ class Job:
                 self.sequencer.admit(self.decoded)
         except VsensorError as error:
             self.decoded = error
+        except Exception:
+            logger.exception("A frame of stream %r could not be decoded.", self.stream)
+            self.decoded = internal_error()
         return self.decoded
+
+    def encoded(self, reply: Reply) -> Answer:
+        try:
+            return _ENCODERS[self.form](reply) if self.form in _ENCODERS else b""
+        except Exception:
+            logger.exception("A reply of stream %r could not be encoded.", self.stream)
+            return internal_error()
 
 
 class Lane:
@@ -85,8 +95,7 @@ class Lane:
                 answers = await asyncio.get_running_loop().run_in_executor(self.thread, self._answer, batch)
             except Exception:
                 logger.exception("A batch of frames failed.")
-                failure = VsensorError("The service failed on this frame; its log has the cause.", "internal")
-                answers = [failure] * len(batch)
+                answers = [internal_error()] * len(batch)
             self._expected, self._ended = min(len(self.load), _ENOUGH_STREAMS), time.perf_counter()
             count_stored([job.came for job, answer in zip(batch, answers, strict=True) if isinstance(answer, bytes)])
             for job, answer in zip(batch, answers, strict=True):
@@ -140,7 +149,7 @@ class Lane:
                 left.add(job.stream)
                 answers.append(None)
             elif isinstance(outcome, Reply):
-                answers.append(_ENCODERS[job.form](outcome) if job.form in _ENCODERS else b"")
+                answers.append(job.encoded(outcome))
             else:
                 if job.sequencer and isinstance(job.decoded, Frame) and isinstance(outcome, Unavailable):
                     job.sequencer.refused(job.decoded, outcome)

@@ -141,7 +141,7 @@ class Socket(WebSocketsSansIOProtocol):
         """A sender is alive without a pong: it may read nothing, or its pong may wait behind its frames."""
         if self._heard or self.read_paused:
             self._heard, self.pong_timer, self.pending_ping_payload = False, None, None
-            self.schedule_ping()
+            self.send_keepalive_ping()  # At once, since Telegraf hangs up after 30 s without one.
         else:
             super().keepalive_timeout()
 

@@ -1,25 +1,29 @@
 """The routes that dashboards poll."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Literal
-from urllib.parse import quote
 
 import anyio
 from fastapi import APIRouter, Depends, Query, Response
 
 from vsensor.api import schemas
+from vsensor.api.downloads import Download
 from vsensor.api.responses import json_response
 from vsensor.api.schemas import ChannelName, StreamName
 from vsensor.api.service import Service
 from vsensor.archive.overview import Overview
 from vsensor.store.records import Stream
 from vsensor.streams import analysis, control, views
-from vsensor.streams.series import MAX_POINTS, series
-from vsensor.wire import text
+from vsensor.streams.export import Export
+from vsensor.streams.series import MAX_POINTS, row_series, series
+from vsensor.wire import exports, text
 
 _QUERIES_AT_ONCE = 4  # More would only take memory, and the threads that other routes need.
 _TIME = "Epoch milliseconds, or ISO 8601 with a zone. Included."
 _FORMATS = "`csv` is for a spreadsheet. `chart` adds a line for each label, the band's edges, and `health_code`."
+_POINTS = 2000
+_MAX_POINTS = "Past this many rows, buckets are given. Without it, 2,000, and for `csv` every row."
+_CHANNELS = "Names, with commas between them or each in a parameter of its own. Without it, all."
 _CHANNEL = "/streams/{stream}/channels/{channel:path}"
 
 
@@ -33,10 +37,16 @@ async def _span(
 Span = Annotated[tuple[float | None, float | None], Depends(_span)]
 
 
+def _names_in(given: str, stream: Stream) -> list[str]:
+    """A channel's own name may have a comma."""
+    return [given] if given in stream.config.columns else given.split(",")
+
+
 def reading_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/v1", responses=schemas.REFUSALS)
     store, history = service.store, service.history
     overview, queries = Overview(history), anyio.CapacityLimiter(_QUERIES_AT_ONCE)
+    downloads = anyio.Semaphore(_QUERIES_AT_ONCE)
 
     async def query(stream: str, answer: Callable[[Stream], Response]) -> Response:
         return await anyio.to_thread.run_sync(lambda: answer(control.existing(store, stream)), limiter=queries)
@@ -53,19 +63,45 @@ def reading_routes(service: Service) -> APIRouter:
         stream: StreamName,
         channel: ChannelName,
         span: Span,
-        max_points: Annotated[int, Query(ge=1, le=MAX_POINTS)] = 2000,
+        max_points: Annotated[int | None, Query(ge=1, le=MAX_POINTS, description=_MAX_POINTS)] = None,
         form: Annotated[Literal["json", "csv", "chart"], Query(alias="format", description=_FORMATS)] = "json",
     ) -> Response:
-        """Final rows. Past `max_points`, buckets with `min` and `max`, marked by their worst source."""
+        """Final rows. Past `max_points`, buckets with `min`, `max` and `rows`, marked by their worst source."""
 
-        def answer(found: Stream) -> Response:
-            columns = series(overview, found, channel, *span, max_points, chart=form == "chart")
-            if form != "csv":
-                return json_response(views.as_rows(**columns))
-            saved_as = {"Content-Disposition": f"attachment; filename*=UTF-8''{stream}-{quote(channel, safe='')}.csv"}
-            return Response(text.encode_csv(columns), headers=saved_as, media_type="text/csv")
+        def as_json(found: Stream) -> Response:
+            columns = series(overview, found, channel, *span, max_points or _POINTS, chart=form == "chart")
+            return json_response(views.as_rows(**columns))
 
-        return await query(stream, answer)
+        def as_csv() -> tuple[str, Iterator[bytes]]:
+            found = control.existing(store, stream)
+            if max_points:
+                parts = iter([series(overview, found, channel, *span, max_points)])
+            else:
+                parts = row_series(found.config, Export(history, found, [channel], *span).pieces())
+            return f"{stream}-{channel}.csv", text.encode_csv(parts)
+
+        return Download(as_csv, "text/csv", downloads) if form == "csv" else await query(stream, as_json)
+
+    @router.get(
+        "/streams/{stream}/export",
+        response_class=Response,
+        responses={200: {"content": {kind: {} for kind in exports.MEDIA_TYPES.values()}}},
+    )
+    async def get_export(
+        stream: StreamName,
+        span: Span,
+        channels: Annotated[list[str] | None, Query(description=_CHANNELS)] = None,
+        form: Annotated[Literal["csv", "parquet", "arrow"], Query(alias="format")] = "csv",
+    ) -> Response:
+        """Every final row, in the columns of `vsensor fill`. A long outage has no rows."""
+
+        def make() -> tuple[str, Iterator[bytes]]:
+            found = control.existing(store, stream)
+            names = [name for given in channels or () if given for name in _names_in(given, found)]
+            export = Export(history, found, names, *span)
+            return f"{export.file_name()}.{form}", exports.ENCODERS[form](export)
+
+        return Download(make, exports.MEDIA_TYPES[form], downloads)
 
     @router.get(f"{_CHANNEL}/spectrum", response_model=list[schemas.SpectrumRow])
     async def get_spectrum(stream: StreamName, channel: ChannelName, span: Span) -> Response:

@@ -11,6 +11,10 @@ from vsensor.wire import text
 _STATUSES = {NotFound: 404, Conflict: 409, TooLarge: 413, Unavailable: 503}
 
 
+def _status_of(error: VsensorError) -> int:
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 422)
+
+
 def json_response(content: Any) -> Response:
     return Response(text.dumps(content), media_type="application/json")
 
@@ -25,6 +29,6 @@ def error_response(
     error: VsensorError, status: int | None = None, headers: dict[str, str] | None = None, influx: bool = False
 ) -> Response:
     """Influx's clients look for the code and message at the top."""
-    status = status or (500 if error.code == "internal" else _STATUSES.get(type(error), 422))
+    status = status or (500 if error.code == "internal" else _status_of(error))
     body = refusal(error, {"code": error.code, "message": str(error)} if influx else {})
     return Response(body, status, {"Retry-After": "1"} if status == 503 else headers, "application/json")

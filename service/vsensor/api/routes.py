@@ -12,7 +12,8 @@ from vsensor.api import schemas
 from vsensor.api.responses import json_response
 from vsensor.api.schemas import ChannelName, ModelName, StreamName
 from vsensor.api.service import Service
-from vsensor.store.records import Offset
+from vsensor.errors import VsensorError
+from vsensor.store.clocks import Offset
 from vsensor.streams import control, views
 from vsensor.wire import text
 
@@ -67,11 +68,16 @@ def rest_routes(service: Service) -> APIRouter:
 
     @router.put("/streams/{stream}", response_model=schemas.StreamInfo)
     async def put_stream(stream: StreamName, body: schemas.StreamBody) -> Response:
-        """Create the stream, or move it to another model or version. Repeating it is harmless."""
-        await asyncio.to_thread(models.refresh)
-        card = (await asyncio.to_thread(models.version, body.model, body.version)).card
-        settings = body.model_dump(include={"wait_seconds", "stale_seconds"}, exclude_none=True)
-        put = partial(control.put_stream, store, stream, body.model, card, service.settings.max_streams, **settings)
+        """Create the stream, or move it to another model or version. A gateway may repeat it at each start."""
+        options = control.Options(body.wait_seconds, body.stale_seconds, body.version is not None, body.force)
+        found = await asyncio.to_thread(store.load, control.checked_name(stream))
+        if found and found.config.models[-1].name == body.model and not options.moves:
+            put = partial(control.set_options, store, stream, options)
+        else:
+            await asyncio.to_thread(models.refresh)
+            version = None if body.version == "latest" else body.version
+            engine = await asyncio.to_thread(models.version, body.model, version)
+            put = partial(control.put_stream, store, stream, body.model, engine, service.settings.max_streams, options)
         return json_response(views.describe(await service.change(stream, put)))
 
     @router.post(_SAMPLES, response_model=schemas.FrameReply, openapi_extra={"requestBody": _FRAME_BODY})
@@ -88,9 +94,14 @@ def rest_routes(service: Service) -> APIRouter:
         return json_response(views.describe(control.existing(store, stream)))
 
     @router.put("/streams/{stream}/channels/{channel:path}", response_model=schemas.StreamChannel)
-    async def put_mode(stream: StreamName, channel: ChannelName, body: schemas.ModeBody) -> Response:
+    async def put_channel(stream: StreamName, channel: ChannelName, body: schemas.ChannelBody) -> Response:
         """`virtual` always serves the estimate, `measured` never does, and `auto` does where there is no sample."""
-        found = await service.change(stream, lambda: control.set_mode(store, stream, channel, body.mode))
+        if not body.model_fields_set:
+            raise VsensorError("The request is not valid: give a `mode` or a `field`.")
+        if "field" in body.model_fields_set:
+            found = await service.change(stream, lambda: control.set_field(store, stream, channel, body.field))
+        if "mode" in body.model_fields_set:
+            found = await service.change(stream, lambda: control.set_mode(store, stream, channel, body.mode))
         return json_response(views.describe(found)["channels"][found.config.column(channel)])
 
     @router.put("/streams/{stream}/clock", response_model=schemas.StreamInfo)

@@ -16,19 +16,19 @@ StreamName = Annotated[str, Path(examples=["rig"])]
 ChannelName = Annotated[str, Path(examples=["dof4"])]
 Alert = Literal["model_mismatch", "strong_motion"]
 Source = Literal["measured", "virtual", "missing"]
-Health = Literal["ok", "suspect", "missing", "stuck", "clipped", "out_of_range", "disabled"]
+Health = Literal["ok", "suspect", "missing", "stuck", "clipped", "out_of_range", "disabled", "unchecked"]
 
 
 class StreamBody(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", json_schema_extra={"examples": [{"model": "six-dof"}]})
 
     model: str
-    version: str | None = Field(None, description="One that was served before. At first the model's present one.")
-    wait_seconds: float | None = Field(
-        None,
-        ge=0,
-        allow_inf_nan=False,
-        description="How far a channel may lag before rows go on without it. At first 2.",
+    version: str | None = Field(
+        None, description="`latest`, or one that was served before. Without it, a stream on this model stays as it is."
+    )
+    force: bool = Field(False, description="Move even if a channel that is served as an estimate would have none.")
+    wait_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] | Literal["auto"] | None = Field(
+        None, description="How far a channel may lag before rows go on without it. At first `auto`: 2, or as learned."
     )
     stale_seconds: float | None = Field(
         None, gt=0, allow_inf_nan=False, description="How long without a new row makes the stream stale. At first 15."
@@ -43,10 +43,18 @@ class ClockBody(BaseModel):
     time_offset_ms: float = Field(0, ge=-MAX_TIME_MS, le=MAX_TIME_MS, description="Added to each frame's `time`.")
 
 
-class ModeBody(BaseModel):
+class ChannelBody(BaseModel):
+    """What is left out stays as it is."""
+
     model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"mode": "virtual"}]})
 
-    mode: Mode
+    mode: Mode = "auto"
+    field: str | None = Field(
+        None,
+        pattern=r"^\S.* \S",
+        max_length=1000,
+        description="The field of line protocol that has its samples, as in `accel,sensor=a value`. Null forgets it.",
+    )
 
 
 class NamedCard(Card):
@@ -64,6 +72,7 @@ class StreamChannel(BaseModel):
     changed: float | None = Field(description="The time of the last of those.")
     index_offset: int
     time_offset_ms: float
+    field: str | None = Field(description="The field of line protocol that has its samples.")
 
 
 class Freshness(BaseModel):
@@ -78,6 +87,7 @@ class StreamInfo(Freshness):
     rate_hz: float
     band_hz: tuple[float, float] | None = Field(description="If not null, estimates hold only these frequencies.")
     wait_seconds: float
+    learned_wait_seconds: float | None = Field(description="The wait that is in force, unless an operator fixed it.")
     stale_seconds: float
     start: float | None = Field(description="The time of row 0, in epoch milliseconds.")
     first: float | None = Field(alias="from", description="The time of the first row that is served.")
@@ -123,6 +133,7 @@ class SeriesRow(BaseModel):
     model: str = Field(description="The model's version.")
     min: float | None = Field(None, description="Only in buckets.")
     max: float | None = Field(None, description="Only in buckets.")
+    rows: int | None = Field(None, description="How many the bucket stands for.")
 
 
 class SpectrumRow(BaseModel):
@@ -158,7 +169,7 @@ class Event(BaseModel):
     id: int
     time: float
     index: int = Field(description="The first row that the change applies to.")
-    type: Literal["health", "mode", "model", "clock", "model_mismatch", "strong_motion"]
+    type: Literal["health", "mode", "model", "clock", "points", "model_mismatch", "strong_motion"]
     channel: str | None
     old: str = Field(alias="from")
     to: str

@@ -3,21 +3,25 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import TypeVar
 
 from vsensor.api.lanes import Answer, Job, Lane
 from vsensor.api.limits import Budget
+from vsensor.api.spool import Spool
 from vsensor.archive.folder import Folder
 from vsensor.archive.history import History
 from vsensor.archive.keeper import Keeper
-from vsensor.errors import VsensorError
+from vsensor.errors import NotFound, Unavailable, VsensorError
 from vsensor.runtime.models import Models
 from vsensor.settings import Settings
+from vsensor.store.records import Stream
 from vsensor.store.store import Store
+from vsensor.streams.holding import overdue
 from vsensor.streams.ingest import Ingest
 
 T = TypeVar("T")
-_RESCAN_S = 1
+_RESCAN_S, _LAST_WRITES_S = 1, 5
 
 
 class Service:
@@ -30,12 +34,14 @@ class Service:
         # What takes long, such as a backlog or the solve for a new set of failed channels, holds up no live stream.
         slow, bulk = (Lane(Ingest(self.history, self.models, self.keeper, wait=True)) for _ in range(2))
         self._lanes = Lane(Ingest(self.history, self.models, self.keeper, wait=False), slow, bulk), slow, bulk
-        self.submit = self._lanes[0].submit
+        self.submit, self.spool = self._lanes[0].submit, Spool(self.write_points)
+        self._has_tried_models = False
 
     def check(self) -> None:
         """Raise unless frames can be stored now."""
         self.keeper.check()
         self.store.redis.probe()
+        self._check_models()
 
     async def ask(self, stream: str, payload: bytes, form: str) -> bytes:
         """One frame's reply."""
@@ -44,6 +50,15 @@ class Service:
         if isinstance(answer := await coming, VsensorError):
             raise answer
         return answer
+
+    async def write_points(self, stream: str, payload: bytes, precision: str) -> None:
+        """A logger cannot create its stream, and drops a write that is refused for good. So it is told to wait."""
+        try:
+            await self.ask(stream, payload, precision)
+        except NotFound as error:
+            if error.code == "unknown_stream":
+                raise Unavailable(str(error), error.code) from error
+            raise
 
     async def change(self, stream: str, action: Callable[[], T]) -> T:
         """Run an operator's change between two batches, so that this process's own frames do not starve it."""
@@ -59,12 +74,34 @@ class Service:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         watching = asyncio.create_task(self._watch_models())
-        with self.keeper.running():
+        with self.keeper.running(partial(self._release_overdue, asyncio.get_running_loop())):
             yield
             watching.cancel()
+            await self.spool.close(_LAST_WRITES_S)
             for lane in self._lanes:
                 await lane.close()
         self.store.redis.close()
+
+    def _check_models(self) -> None:
+        """Every stream's at first, and then those that have been found lacking, until they are mended."""
+        names = list(self.models.lacking)
+        streams = map(self.store.load, names) if self._has_tried_models else self.store.load_all()
+        problems = {}
+        for stream in filter(None, streams):
+            try:
+                self.models.of_stream(stream.name, stream.config.models[-1].name, stream.config.models[-1].version)
+            except Unavailable as error:
+                problems[stream.name] = error
+        for name in names - problems.keys():  # One that is deleted has no more need of its model.
+            self.models.lacking.pop(name, None)
+        self._has_tried_models = True
+        for problem in problems.values():
+            raise problem
+
+    def _release_overdue(self, loop: asyncio.AbstractEventLoop, stream: Stream) -> None:
+        """From the archive's thread, which visits every stream. An empty write stores the frames that are overdue."""
+        if overdue(stream.config, stream.cursor):
+            loop.call_soon_threadsafe(self.submit, Job(stream.name, b"", "ns", lambda _: None))
 
     async def _watch_models(self) -> None:
         while True:

@@ -1,6 +1,5 @@
 """A stream's rows and events, to and from the archive's files."""
 
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vsensor.archive.appendix import write_summaries
-from vsensor.core.results import PACKED_CELL, Integers, Results
+from vsensor.core.results import ALL, PACKED_CELL, Columns, Integers, Results
 from vsensor.errors import Conflict
 from vsensor.recordings import archived
 from vsensor.store.records import ABSENT, NULL, Bits, Stream
@@ -16,22 +15,41 @@ from vsensor.store.records import ABSENT, NULL, Bits, Stream
 Cells = NDArray[np.void]
 
 
-def fill_from(path: Path, start: int, bits: Bits, cells: Cells, columns: slice = slice(None)) -> None:
-    """Give rows from Redis, in place, whatever they lack and a file has. `cells` may have no rows."""
-    try:
+class RowFiles:
+    """Keeps the last file that it read, since a resend, an export or a slow watcher reads one in small steps."""
+
+    def __init__(self) -> None:
+        self._last: tuple[object, tuple[Integers, Bits, Cells]] | None = None
+
+    def fill(self, path: Path, start: int, bits: Bits, cells: Cells, columns: Columns = ALL) -> None:
+        """Give rows from Redis, in place, whatever they lack and a file has. `cells` may have no rows."""
+        try:
+            indexes, old_bits, old_cells = self._read(path, columns)
+        except FileNotFoundError:
+            return
+        except ValueError as error:
+            raise _broken(path, error) from error
+        found = slice(*np.searchsorted(indexes, (start, start + len(bits))))
+        rows: Integers | slice = indexes[found] - start
+        if found.stop - found.start == len(bits):
+            rows = slice(None)
+        bits[rows] = np.where(bits[rows] == ABSENT, old_bits[found], bits[rows])
+        if len(cells):
+            packed = cells.view(PACKED_CELL)
+            packed[rows] = np.where(cells["sigma"][rows] == 0, old_cells[found].view(PACKED_CELL), packed[rows])
+
+    def _read(self, path: Path, columns: Columns) -> tuple[Integers, Bits, Cells]:
         status = path.stat()
-        read = _read if columns == slice(None) else _read.__wrapped__
-        indexes, old_bits, old_cells = read(path, (status.st_ino, status.st_mtime_ns), columns.start, columns.stop)
-    except FileNotFoundError:
-        return
-    except ValueError as error:
-        raise _broken(path, error) from error
-    found = slice(*np.searchsorted(indexes, (start, start + len(bits))))
-    rows = indexes[found] - start
-    bits[rows] = np.where(bits[rows] == ABSENT, old_bits[found], bits[rows])
-    if len(cells):
-        packed = cells.view(PACKED_CELL)
-        packed[rows] = np.where(cells["sigma"][rows] == 0, old_cells[found].view(PACKED_CELL), packed[rows])
+        key = path, status.st_ino, status.st_mtime_ns, columns
+        if (last := self._last) and last[0] == key:
+            return last[1]
+        self._last = last = None  # Let go of the old file first.
+        _, indexes, results, sent = archived.read_rows(path, columns)
+        bits = results.measured.view(np.uint32)
+        bits[np.isnan(results.measured)] = NULL
+        bits[~sent] = ABSENT
+        self._last = key, (indexes, bits, results.cells)
+        return indexes, bits, results.cells
 
 
 def write_rows(path: Path, stream: Stream, whole: Results, stored: Integers) -> None:
@@ -69,13 +87,6 @@ def read_events(path: Path) -> list[dict[str, Any]]:
         raise _broken(path, error) from error
     events = table.set_column(1, "time", table["time"].cast(pa.int64())).to_pylist()
     return [e | {"time": e["time"] / 1000 if e["time"] % 1000 else e["time"] // 1000} for e in events]
-
-
-@lru_cache(maxsize=2)  # A resend, or a watcher that has fallen behind, reads one file in many small steps.
-def _read(path: Path, _stamp: object, first: int | None, end: int | None) -> tuple[Integers, Bits, Cells]:
-    _, indexes, results, sent = archived.read_rows(path, slice(first, end))
-    gaps = np.where(sent, NULL, ABSENT)
-    return indexes, np.where(np.isnan(results.measured), gaps, results.measured.view(np.uint32)), results.cells
 
 
 def _broken(path: Path, cause: Exception) -> Conflict:

@@ -56,6 +56,9 @@ class Folder:
     def events_file(self, stream: Stream, number: int) -> Path:
         return self._of(stream) / "events" / f"{number * EVENTS_A_FILE + 1:012}.parquet"
 
+    def held_file(self, stream: Stream, name: str) -> Path:
+        return self._of(stream) / "held" / name
+
     def segments(self, stream: Stream) -> list[int]:
         """The first rows of those that have a file."""
         folder = self._of(stream) / "rows"

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from vsensor.archive.files import Cells, fill_from, read_events
+from vsensor.archive.files import Cells, RowFiles, read_events
 from vsensor.archive.folder import EVENTS_A_FILE, Folder
 from vsensor.core.health.labels import label_late
-from vsensor.core.results import Results
+from vsensor.core.results import ALL, Columns, Flags, Results, chosen
 from vsensor.errors import MustWait, Unavailable
-from vsensor.store.records import CHUNK_ROWS, Bits, Stream
+from vsensor.store.records import ABSENT, CHUNK_ROWS, Bits, Stream
 from vsensor.store.store import Store, pieces
 
 _RUN_CELLS = 2**19
@@ -21,13 +21,21 @@ class History:
 
     def __init__(self, store: Store, folder: Folder) -> None:
         self.store, self.folder = store, folder
+        # Apart, so that a dashboard's reads of one channel do not push out what a backlog is reading.
+        self._whole_files, self._part_files = RowFiles(), RowFiles()
 
     def raw(self, stream: Stream, start: int, stop: int, wait: bool = True) -> Bits:
         """(time, channel), ABSENT where nothing is stored. Without `wait`, the need of a file raises `MustWait`."""
-        return self._rows(stream, start, stop, slice(None), False, wait)[0]
+        return self._rows(stream, start, stop, ALL, False, wait)[0]
 
-    def results(self, stream: Stream, start: int, stop: int, columns: slice = slice(None)) -> Results:
+    def results(self, stream: Stream, start: int, stop: int, columns: Columns = ALL) -> Results:
         return served(stream, start, *self._rows(stream, start, stop, columns, True, True), columns)
+
+    def stored(self, stream: Stream, start: int, stop: int, columns: Columns) -> tuple[Results, Flags]:
+        """The results, and which of the rows the stream has anything for in these columns."""
+        bits, cells = self._rows(stream, start, stop, columns, True, True)
+        has_row = stored_rows(bits, cells)
+        return served(stream, start, bits, cells, columns), has_row
 
     def runs(self, stream: Stream, start: int, stop: int, most: int = -1) -> list[tuple[int, int]]:
         """Pieces of rows start to stop, each within one file and small enough to read. All other rows are missing."""
@@ -66,15 +74,16 @@ class History:
             after = ids[-1]
 
     def _rows(
-        self, stream: Stream, start: int, stop: int, columns: slice, both: bool, wait: bool
+        self, stream: Stream, start: int, stop: int, columns: Columns, both: bool, wait: bool
     ) -> tuple[Bits, Cells]:
         bits, cells, ledger = self.store.rows(stream, start, stop, columns, both)
         if ledger and start < min(stop, ledger.trimmed):
             if not wait:
                 raise MustWait
             self._check_homes(ledger.homes, start, min(stop, ledger.trimmed))
+            files = self._whole_files if columns is None else self._part_files
             for number, _, _ in pieces(start, min(stop, ledger.trimmed), ledger.segment_rows):
-                fill_from(self.folder.rows_file(stream, number * ledger.segment_rows), start, bits, cells, columns)
+                files.fill(self.folder.rows_file(stream, number * ledger.segment_rows), start, bits, cells, columns)
         return bits, cells
 
     def _foreign_ends(self, homes: list[tuple[int, str]], start: int, stop: int) -> list[int]:
@@ -91,12 +100,19 @@ class History:
             )
 
 
-def served(stream: Stream, start: int, bits: Bits, cells: Cells, columns: slice = slice(None)) -> Results:
+def stored_rows(bits: Bits, cells: Cells) -> Flags:
+    """Those that the engine has run on, or that have a late sample. The others lie in a gap that it jumped."""
+    has_row: Flags = cells["sigma"][:, 0] != 0
+    has_row[~has_row] = (bits[~has_row] != ABSENT).any(axis=1)
+    return has_row
+
+
+def served(stream: Stream, start: int, bits: Bits, cells: Cells, columns: Columns = ALL) -> Results:
     """Stored rows as they are served now: what the engine found, and any sample that has come since."""
     never_run = cells["sigma"] == 0
     cells["estimate"][never_run] = cells["sigma"][never_run] = np.nan
     results, config = Results(start, bits.view(np.float32), cells), stream.config
     edges = sorted({start, results.stop, *(span.index for span in config.models if start < span.index < results.stop)})
     for first, end in itertools.pairwise(edges):
-        label_late(results.between(first, end), config.model_at(first).valid[columns])
+        label_late(results.between(first, end), chosen(config.model_at(first).valid, columns))
     return results

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -41,9 +41,11 @@ class Keeper:
         self._faults: dict[str, str] = {}  # The streams whose files cannot be written.
         self._began, self._announced = time.monotonic(), -float("inf")
         self._stopping = threading.Event()
+        self._on_visit: Callable[[Stream], None] = lambda _: None
 
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self, on_visit: Callable[[Stream], None]) -> Iterator[None]:
+        self._on_visit = on_visit
         thread = threading.Thread(target=self._work, name="vsensor-archive", daemon=True)
         thread.start()
         try:
@@ -86,17 +88,18 @@ class Keeper:
                 self._store.unregister(name)
                 self._crowded.discard(name)
             else:
+                self._on_visit(stream)
                 self._move(stream, memo, haste)
             memo.complaint = ""
         except (Overtaken, BlockingIOError):  # Another process is at work on it.
             self._crowded.discard(name)
         except Unavailable:
             raise
-        except (OSError, VsensorError) as error:
+        except Exception as error:  # Whatever it is, the other streams must still be archived.
             cause = getattr(error, "strerror", None) or str(error).rstrip(".")
             complaint = f"Stream {name!r} cannot be archived ({cause}). Its rows stay in Redis."
             if complaint != memo.complaint:
-                logger.error(complaint)
+                logger.error(complaint, exc_info=not isinstance(error, OSError | VsensorError))
             memo.complaint = complaint
             if isinstance(error, OSError):
                 self._faults[name] = f"{complaint} Mend the disk of --data, and try again."

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vsensor.archive.files import fill_from, write_events, write_rows
+from vsensor.archive.files import RowFiles, write_events, write_rows
 from vsensor.archive.folder import EVENTS_A_FILE
-from vsensor.archive.history import History, served
+from vsensor.archive.history import History, served, stored_rows
 from vsensor.core.results import CELL
 from vsensor.errors import Conflict
 from vsensor.settings import Retention
@@ -117,10 +117,8 @@ class Mover:
         bits, cells, _ = self._store.rows(stream, first, first + self.ledger.segment_rows)
         final = max(stream.cursor.final - first, 0)
         bits[final:], cells.view(np.uint8)[final:] = ABSENT, 0
-        fill_from(path := self._folder.rows_file(stream, first), first, bits, cells)
-        has_row = cells["sigma"][:, 0] != 0
-        has_row[~has_row] = (bits[~has_row] != ABSENT).any(axis=1)
-        if len(stored := np.flatnonzero(has_row)):
+        RowFiles().fill(path := self._folder.rows_file(stream, first), first, bits, cells)
+        if len(stored := np.flatnonzero(stored_rows(bits, cells))):
             with self._folder.writing(path) as partial:
                 write_rows(partial, stream, served(stream, first, bits, cells), stored)
         self._record("confirm", chunks, self.ledger.home_of(first))

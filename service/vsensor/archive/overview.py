@@ -44,7 +44,7 @@ class Overview:
                 yield end, 1, self._read(stream, column, end, stop, 1)
 
     def _read(self, stream: Stream, column: int, start: int, stop: int, size: int) -> Summaries:
-        results = self.history.results(stream, start, stop, slice(column, column + 1))
+        results = self.history.results(stream, start, stop, (column,))
         return summarise(results, size, stream.config.model_places).ravel()
 
     def _filed(
@@ -69,7 +69,7 @@ class Overview:
         chunks = {key: self._remembered.get(key, {}) for key in keys}
         for unknown in (list(group) for known, group in groupby(keys, lambda key: bool(chunks[key])) if not known):
             rows = unknown[0][2] * CHUNK_ROWS, (unknown[-1][2] + 1) * CHUNK_ROWS
-            results = self.history.results(stream, *rows, slice(column, column + 1))
+            results = self.history.results(stream, *rows, (column,))
             for each, found in at_each_size(results, stream.config.model_places).items():
                 for key, part in zip(unknown, found.reshape(len(unknown), -1), strict=True):
                     chunks[key][each] = part.copy()

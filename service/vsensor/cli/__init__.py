@@ -18,6 +18,8 @@ def main() -> None:
     # other. The engine's matrices are too small for threads at all.
     single = lasting or arguments.command == "fill"
     os.environ.setdefault(*(("OPENBLAS_NUM_THREADS", "1") if single else ("OPENBLAS_THREAD_TIMEOUT", "10")))
+    if lasting:  # Arrow's own allocator would hold on to tens of megabytes after each file of the archive.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     # Once glibc has freed a block this large, it keeps smaller ones for the next batch, which saves page faults.
     bytes(2**23)
     # As an exception, a termination removes half-written output and stops the embedded Redis.

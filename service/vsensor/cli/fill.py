@@ -8,13 +8,13 @@ from vsensor.cli.summary import Summary
 from vsensor.errors import VsensorError, listed
 from vsensor.files import staged
 from vsensor.recordings import open_source
-from vsensor.recordings.filled import WRITERS, Filled
+from vsensor.recordings.filled import Filled
+from vsensor.recordings.writers import writer_for
 
 
 def run(arguments: Namespace) -> None:
     out = arguments.out
-    if (write := WRITERS.get(out.suffix.lower())) is None:
-        raise VsensorError(f"--out must end in one of {listed(WRITERS)}, unlike {out}.")
+    write = writer_for(out)
     _, engine = loaded(arguments)
     source = open_source(arguments.files, reading(arguments, engine.card.names))
     if out.exists() and any(map(out.samefile, source.files or [source.path])):

@@ -83,6 +83,12 @@ def _choice(*choices: str) -> dict[str, Any]:
 
 
 _DEVICE: dict[str, Any] = _choice("cpu", "cuda", "webgpu") | {"help": "where the networks run (default: cpu)"}
+_OUT: dict[str, Any] = {
+    "type": Path,
+    "required": True,
+    "metavar": "FILE",
+    "help": ".csv, .parquet, .npz, .tdms or .mat",
+}
 
 
 def _origins(text: str) -> list[str]:
@@ -127,7 +133,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     fill = command("fill", "Repair a recording offline, one output row for each input row.")
     fill.add_argument("bundle", type=Path)
     _reading(fill)
-    fill.add_argument("--out", type=Path, required=True, metavar="FILE", help="a .csv, .parquet or .npz file")
+    fill.add_argument("--out", **_OUT)
     fill.add_argument("--faulty", action="append", default=[], metavar="CH", help="replace all of this channel")
 
     for each in (evaluate, fill):
@@ -139,9 +145,8 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
 
     replay = command("replay", "Send a recording as a gateway would. The token comes from VSENSOR_WRITE_TOKEN.")
     _reading(replay)
-    replay.add_argument("--url", required=True, help="the service, as in http://127.0.0.1:8000")
-    replay.add_argument("--stream", required=True)
-    replay.add_argument("--model", help="first create the stream on this model")
+    _of_stream(replay)
+    replay.add_argument("--model", help="first put the stream on this model, unless it is on it")
     replay.add_argument(
         "--speed", type=_from_zero, default=1, metavar="X", help="times real time; 0 is no pacing (default: 1)"
     )
@@ -152,6 +157,16 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     replay.add_argument(
         "--patience", type=_from_zero, default=600, metavar="S", help="seconds to keep reconnecting (default: 600)"
     )
+
+    export = command("export", "Save a stream's rows. The token comes from VSENSOR_READ_TOKEN or VSENSOR_WRITE_TOKEN.")
+    _of_stream(export)
+    export.add_argument(
+        "--from", dest="start", metavar="T", help="epoch milliseconds, or ISO 8601 with a zone (default: its first row)"
+    )
+    export.add_argument("--to", metavar="T", help="included (default: its last row)")
+    export.add_argument("--channel", action="append", default=[], metavar="CH", help="(default: all)")
+    export.add_argument("--values-only", action="store_true", help="leave out what says which values are estimates")
+    export.add_argument("--out", **_OUT)
 
     simulate = command("simulate", "Write recordings of a simulated structure.")
     simulate.add_argument("structure", choices=["six-dof", "plate", "beam", "frame"])
@@ -192,6 +207,11 @@ def _listening(parser: _Parser, default_data: str) -> None:
     parser.setting(
         "token-dir", type=Path, metavar="DIR", help="keep tokens here, generated once, unless they are given"
     )
+
+
+def _of_stream(parser: _Parser) -> None:
+    parser.add_argument("--url", required=True, help="the service, as in http://127.0.0.1:8000")
+    parser.add_argument("--stream", required=True)
 
 
 def _reading(parser: _Parser) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from vsensor.core.health.journal import Entry
-from vsensor.core.results import MISSING, SUSPECT, VIRTUAL, Results
+from vsensor.core.results import MISSING, SUSPECT, VIRTUAL
 from vsensor.recordings.filled import Filled, Heading, stamps_of
 
 _EVENTS_EACH = 8  # For a channel or an alert. The file has every row's labels.
@@ -49,9 +49,8 @@ class Summary:
 
     def _time_of(self, row: int) -> str:
         """The row's stamp, if it has one in this piece."""
-        rows, times, texts, _ = self._piece
+        rows, times, texts, *_ = self._piece
         at = slice(found := int(np.searchsorted(rows, row)), found + 1)
         if row not in rows[at] or (texts is None and times.dtype.kind != "M"):
             return f"{row / self._heading.rate_hz:.10g} s"
-        one = Filled(rows[at], times[at], None if texts is None else texts[at], Results.blank(0, 0))
-        return stamps_of(one, self._heading.zoned)[0]
+        return stamps_of(times[at], None if texts is None else texts[at], self._heading.zoned)[0]

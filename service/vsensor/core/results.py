@@ -1,8 +1,8 @@
 """What is known of each sample: the measurement, the estimate, and the labels that say which is served."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,19 +11,27 @@ Floats = NDArray[np.floating[Any]]
 Flags = NDArray[np.bool_]
 Integers = NDArray[np.integer[Any]]
 Mode = Literal["auto", "virtual", "measured"]
+Columns = tuple[int, ...] | None  # Some of a stream's channels, by their places.
+ALL: Columns = None
+_Item = TypeVar("_Item")
 
 # The codes are stored and sent, so they never change. Zero is "missing" in both lists: memory that
 # was never written claims nothing. Sources run from worst to best.
 SOURCES = np.array(["missing", "virtual", "measured"], dtype=object)
 MISSING, VIRTUAL, MEASURED = range(3)
-HEALTHS = np.array(["missing", "ok", "disabled", "suspect", "stuck", "clipped", "out_of_range"], dtype=object)
-OK, DISABLED, SUSPECT, STUCK, CLIPPED, OUT_OF_RANGE = range(1, 7)
+HEALTHS = np.array(["missing", "ok", "disabled", "suspect", "stuck", "clipped", "out_of_range", "unchecked"], object)
+OK, DISABLED, SUSPECT, STUCK, CLIPPED, OUT_OF_RANGE, UNCHECKED = range(1, 8)
 BAND_SIGMAS = 1.96  # The 95% band.
 ALERTS = ("model_mismatch", "strong_motion")  # What can hold of a whole stream.
 
 _NAN = np.array(np.nan, np.float32)
 CELL = np.dtype([("estimate", "<f4"), ("sigma", "<f4"), ("source", "u1"), ("health", "u1")])
 PACKED_CELL = np.dtype(f"V{CELL.itemsize}")  # A view to copy cells by, since fields copy slowly.
+
+
+def chosen(items: Sequence[_Item], columns: Columns) -> Sequence[_Item]:
+    """Of one item for each channel."""
+    return items if columns is None else [items[column] for column in columns]
 
 
 def served_value(source: Integers, estimate: Floats, measured: Floats) -> Floats:

@@ -6,7 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vsensor.core.results import MEASURED, MISSING, Floats, Integers, Results, served_value
+from vsensor.core.results import (
+    DISABLED,
+    HEALTHS,
+    MEASURED,
+    MISSING,
+    UNCHECKED,
+    Floats,
+    Integers,
+    Results,
+    served_value,
+)
 
 Summaries = NDArray[np.void]
 SIZES = FINE, COARSE = 32, 1024  # The rows of the summaries that are kept.
@@ -15,6 +25,9 @@ _SAMPLE = np.dtype([("measured", "<f4"), ("estimate", "<f4"), ("sigma", "<f4"), 
 SUMMARY = np.dtype([("low", _SAMPLE), ("high", _SAMPLE), ("mean", "<f4"), ("count", "<u4"), ("worst", "u1")])
 PACKED_SUMMARY = np.dtype(f"V{SUMMARY.itemsize}")  # A view to copy by, since fields copy slowly.
 _HEALTH_BITS = 3
+# A health's rank is its code, but `unchecked` lies between `ok` and `suspect`: in the place of `disabled`, which no
+# measured sample is.
+_RANKS = np.array([DISABLED if code == UNCHECKED else code for code in range(len(HEALTHS))], np.uint8)
 UNSTORED = np.array((*[(np.nan, np.nan, np.nan, MISSING, 0)] * 2, 0, 0, MEASURED << _HEALTH_BITS), SUMMARY)
 
 
@@ -33,7 +46,8 @@ def summarise(results: Results, size: int, model_places: Callable[[Integers], In
         runs["count"] = size if whole else np.add.reduceat(~gaps, firsts, dtype=int)
         sums = (value if whole else np.where(gaps, 0, value)).reshape(-1, size).astype(float) @ np.ones(size)
         runs["mean"] = sums / runs["count"].clip(1)
-        runs["worst"] = np.maximum.reduceat((MEASURED - cells["source"]) << _HEALTH_BITS | cells["health"], firsts)
+        ranks = (MEASURED - cells["source"]) << _HEALTH_BITS | _RANKS.take(cells["health"])
+        runs["worst"] = np.maximum.reduceat(ranks, firsts)
     return found
 
 
@@ -69,4 +83,5 @@ def value_of(samples: NDArray[np.void]) -> Floats:
 
 def labels_of(summaries: Summaries) -> tuple[NDArray[Any], NDArray[Any]]:
     """The codes of each one's worst source, and of the health that goes with it."""
-    return MEASURED - (summaries["worst"] >> _HEALTH_BITS), summaries["worst"] % 2**_HEALTH_BITS
+    source, rank = MEASURED - (summaries["worst"] >> _HEALTH_BITS), summaries["worst"] % 2**_HEALTH_BITS
+    return source, np.where((source == MEASURED) & (rank == DISABLED), UNCHECKED, rank)

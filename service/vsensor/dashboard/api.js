@@ -22,13 +22,13 @@ function askForToken(question) {
 }
 
 // `path` is a list of segments, so that a name can never be anything but one segment.
-export async function call(path, query = {}, body = undefined) {
+export async function call(path, query = {}, body = undefined, patient = false) {
   const token = sessionStorage.getItem("token");
   const response = await fetch(`v1/${path.map(encodeURIComponent).join("/")}?${new URLSearchParams(query)}`, {
     method: body ? "PUT" : "GET",
     body: JSON.stringify(body),
     headers: { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) },
-    signal: AbortSignal.timeout(10_000),
+    signal: patient ? null : AbortSignal.timeout(10_000),
   });
   if (response.ok) return response;
   const { error } = await response.json();
@@ -38,9 +38,18 @@ export async function call(path, query = {}, body = undefined) {
   };
   const question = questions[response.status];
   if (question && (token !== sessionStorage.getItem("token") || (await askForToken(question)))) {
-    return call(path, query, body);
+    return call(path, query, body, patient);
   }
   throw new Refusal(error.message);
 }
 
 export const get = async (path, query) => (await call(path, query)).json();
+
+// Saves a reply as a file, under the name that the service gives it. One that breaks off is not saved.
+export async function save(path, query) {
+  const response = await call(path, query, undefined, true);
+  const download = decodeURIComponent(response.headers.get("Content-Disposition").split("''")[1]);
+  const href = URL.createObjectURL(await response.blob());
+  Object.assign(document.createElement("a"), { href, download }).click();
+  setTimeout(URL.revokeObjectURL, 60_000, href);
+}

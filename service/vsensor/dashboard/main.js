@@ -1,6 +1,6 @@
 // What is chosen, and the polling that keeps it up to date.
 
-import { call, get, Refusal } from "./api.js";
+import { call, get, Refusal, save } from "./api.js";
 import { $, clock, say, showCard, showChannel, showEvents, showStreams } from "./panels.js";
 import { clearPlots, drawHistory, drawScalogram, drawSignal, drawSpectrum } from "./plots.js";
 
@@ -146,10 +146,10 @@ on("#zoom", "click", async (action) => {
     all: { span: whole, to: stream.to },
   };
   if (action) return choose(moves[action]);
-  const file = await (await call(channelPath("series"), { from, to, format: "csv", max_points: 100_000 })).blob();
-  const href = URL.createObjectURL(file);
-  Object.assign(document.createElement("a"), { href, download: `${view.stream}-${view.channel}.csv` }).click();
-  setTimeout(URL.revokeObjectURL, 60_000, href);
+  say($("#csv"), "Saving…");
+  await save(["streams", view.stream, "export"], { from, to, channels: view.channel }).finally(() =>
+    say($("#csv"), "Save CSV"),
+  );
 });
 on("#open-report", "click", async () => {
   const { model, version } = view.shown.stream;

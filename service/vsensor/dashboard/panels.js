@@ -3,6 +3,7 @@
 const MEANINGS = {
   ok: "The sensor is healthy",
   suspect: "The sensor disagrees with its neighbours, or is in doubt",
+  unchecked: "The sample came too late to be checked",
   missing: "The sensor sends nothing",
   stuck: "The sensor is stuck on one value",
   clipped: "The sensor’s peaks are cut off",
@@ -79,7 +80,7 @@ export function showChannel(stream, channel, latest, demo) {
   $("main").classList.toggle("stale", latest.stale);
   $("#source").dataset.health = latest.stale ? "stale" : latest.health;
   say($("#name"), channel.name);
-  say($("#source"), latest.health === "suspect" ? "suspect" : latest.source);
+  say($("#source"), ["suspect", "unchecked"].includes(latest.health) ? latest.health : latest.source);
   say(
     $("#reading"),
     latest.value === null ? "" : `${figure(latest.value, digits)}${band} ${channel.unit}${band && " (95%)"}`,

@@ -15,6 +15,7 @@ const CONFIG = { displayModeBar: false, responsive: true, doubleClick: false, sh
 const STRETCHES = [
   ["Virtual", "/", "#f5bf9f", (row) => row.source === "virtual"],
   ["Suspect", ".", "#ca9a04", (row) => row.health === "suspect"],
+  ["Unchecked", "-", "#c4b5fd", (row) => row.health === "unchecked"],
   ["No value", "x", "#9aa3ae", (row) => row.source === "missing"],
 ];
 

@@ -6,16 +6,21 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel
 
 from vsensor.core.card import Channel, Span
-from vsensor.core.results import CELL, HEALTHS, OK, SOURCES, Flags, Integers, Results
-from vsensor.recordings.filled import SUFFIXES, arrow_columns, arrow_labels, column_names, parquet_options
+from vsensor.core.results import ALL, CELL, OK, Columns, Flags, Integers, Results, chosen
+from vsensor.recordings.filled import SUFFIXES, arrow_columns, arrow_labels, column_names, parquet_options, read_channel
 from vsensor.recordings.source import MAX_SKIPPED_ROWS, Piece, Reading, Source, parsing
 
-FORMAT = 1
+FORMAT = 2  # Format 1 has the same columns, and no health `unchecked`.
+_BATCH_ROWS = 2**15
 _SHARED = ["time", "index", "model"]
+
+
+def times_us(start_ms: float, rate_hz: float, indexes: Integers) -> Integers:
+    """Epoch microseconds of a stream's rows."""
+    return np.rint((start_ms + indexes / rate_hz * 1000) * 1000).astype(np.int64)
 
 
 class About(BaseModel):
@@ -29,7 +34,7 @@ class About(BaseModel):
     channels: list[Channel]
 
     def times_us(self, indexes: Integers) -> Integers:
-        return np.rint((self.start_ms + indexes / self.rate_hz * 1000) * 1000).astype(np.int64)
+        return times_us(self.start_ms, self.rate_hz, indexes)
 
     def columns(self) -> list[list[str]]:
         return column_names((channel.name for channel in self.channels), _SHARED, (*SUFFIXES, ".sent"))
@@ -58,19 +63,27 @@ def write_rows(path: Path, rows: Rows, versions: Sequence[str], version_of_row: 
     pyarrow.parquet.write_table(whole, path, len(indexes), compression="zstd", **options)
 
 
-def read_rows(path: Path, channels: slice = slice(None)) -> Rows:
+def read_rows(path: Path, channels: Columns = ALL) -> Rows:
     """Raises ValueError for a file that is damaged or is not the archive's."""
     with _opened(path) as (file, about):
-        wanted = [names[1:] for names in about.columns()[channels]]
-        table = file.read(["index", *(name for names in wanted for name in names)], use_threads=False)
-        shape = len(wanted), len(table)
+        wanted = [names[1:] for names in chosen(about.columns(), channels)]
+        shape = len(wanted), file.metadata.num_rows
+        indexes = np.empty(shape[1], np.int64)
         measured, cells, sent = np.empty(shape, np.float32), np.empty(shape, CELL), np.empty(shape, bool)
+        for rows, (column,) in _batches(file, ["index"]):
+            indexes[rows] = column.to_numpy()
         for at, names in enumerate(wanted):
-            *numbers, source, health, flags = (table[name] for name in names)
-            measured[at], cells["estimate"][at], cells["sigma"][at] = (column.to_numpy() for column in numbers)
-            cells["source"][at], cells["health"][at] = _codes(source, SOURCES), _codes(health, HEALTHS)
-            sent[at] = flags.to_numpy()
-    return Rows(about, table["index"].to_numpy(), Results(0, measured.T, cells.T), sent.T)
+            for rows, (*columns, flags) in _batches(file, names):
+                read_channel(columns, measured[at, rows], cells[at, rows])
+                sent[at, rows] = flags.to_numpy(False)
+    return Rows(about, indexes, Results(0, measured.T, cells.T), sent.T)
+
+
+def _batches(file: Any, names: list[str]) -> Iterator[tuple[slice, list[Any]]]:
+    """A few columns, some rows at a time, so that the file is never in memory twice."""
+    start = 0
+    for batch in file.iter_batches(_BATCH_ROWS, columns=names, use_threads=False):
+        yield slice(start, start := start + len(batch)), batch.columns
 
 
 def read_archived(paths: Sequence[Path], reading: Reading) -> Source:
@@ -103,17 +116,11 @@ def _opened(path: Path) -> Iterator[tuple[Any, About]]:
 
     with path.open("rb") as raw:
         with parsing("file of the archive"):
-            file = pyarrow.parquet.ParquetFile(raw, page_checksum_verification=True)
+            file = pyarrow.parquet.ParquetFile(
+                raw, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
+            )
             about = About.model_validate_json(file.schema_arrow.metadata[b"vsensor"])
-        if about.format != FORMAT:
-            raise ValueError(f"its format is {about.format}, and this release reads format {FORMAT}.")
+        if about.format not in (1, FORMAT):
+            raise ValueError(f"its format is {about.format}, and this release reads 1 and {FORMAT}.")
         with parsing("file of the archive"):
             yield file, about
-
-
-def _codes(column: Any, names: NDArray[Any]) -> Integers:
-    """The file has its own order of the labels."""
-    array, known = column.combine_chunks(), names.tolist()
-    order = np.array([known.index(name) for name in array.dictionary.to_pylist()], np.uint8)
-    codes: Integers = order[array.indices.to_numpy()]
-    return codes

@@ -1,14 +1,9 @@
-"""Results as files: the columns that `fill` and the archive share, and `fill`'s three writers."""
+"""Results as tables: the columns that `fill`, exports and the archive share, as CSV and as Parquet."""
 
 import csv
-import shutil
-import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+import io
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,18 +11,26 @@ import orjson
 from numpy.typing import ArrayLike, NDArray
 
 from vsensor.core.card import Channel
-from vsensor.core.results import CELL, HEALTHS, SOURCES, Integers, Results
+from vsensor.core.results import HEALTHS, MEASURED, SOURCES, Integers, Results
 
 SUFFIXES = ("", ".measured", ".estimate", ".sigma", ".source", ".health")
-_CSV_ROWS = 4096
-_GROUP_CELLS = 2**22  # The writer holds some kilobytes for each channel of each row group until its end.
+_CSV_CELLS = 2**14
 
 
 class Heading(NamedTuple):
     channels: Sequence[Channel]
-    version: str
     rate_hz: float
     zoned: bool
+    values_only: bool = False  # Each channel has only its best value, with nothing to say what that is.
+
+    @property
+    def suffixes(self) -> Sequence[str]:
+        return SUFFIXES[:1] if self.values_only else SUFFIXES
+
+    @property
+    def shared(self) -> list[str]:
+        """The columns before the channels'."""
+        return ["time"] if self.values_only else ["time", "model"]
 
 
 class Filled(NamedTuple):
@@ -37,6 +40,7 @@ class Filled(NamedTuple):
     times: NDArray[Any]
     texts: NDArray[Any] | None
     results: Results
+    version: str  # The model's.
 
 
 def column_names(names: Iterable[str], shared: Iterable[str], suffixes: Sequence[str] = SUFFIXES) -> list[list[str]]:
@@ -82,107 +86,93 @@ def parquet_options(schema: Any, counters: list[str]) -> dict[str, Any]:
     }
 
 
-def stamps_of(piece: Filled, zoned: bool) -> list[str]:
-    if piece.texts is not None:
-        return list(piece.texts)
-    if piece.times.dtype.kind != "M":
-        return number_cells(piece.times)
-    unit: Any = "ns" if (piece.times.astype("datetime64[us]") != piece.times).any() else "us"
-    return list(np.datetime_as_string(piece.times, unit, "UTC" if zoned else "naive").tolist())
+def stamps_of(times: NDArray[Any], texts: NDArray[Any] | None, zoned: bool) -> list[str]:
+    if texts is not None:
+        return list(texts)
+    if times.dtype.kind != "M":
+        return number_cells(times)
+    unit: Any = "ns" if (times.astype("datetime64[us]") != times).any() else "us"
+    return list(np.datetime_as_string(times, unit, "UTC" if zoned else "naive").tolist())
 
 
-def write_csv(path: Path, heading: Heading, pieces: Iterable[Filled]) -> None:
-    names = column_names((_as_text(channel.name) for channel in heading.channels), ["time", "model"])
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerow(["time", "model", *(name for own in names for name in own)])
-        for piece in pieces:
-            all_stamps = [f'"{stamp}"' if "," in stamp else stamp for stamp in stamps_of(piece, heading.zoned)]
-            for rows in (slice(at, at + _CSV_ROWS) for at in range(0, len(all_stamps), _CSV_ROWS)):
-                columns = [stamps := all_stamps[rows], [heading.version] * len(stamps)]
-                for values, cells in zip(piece.results.measured[rows].T, piece.results.cells[rows].T, strict=True):
-                    measured, estimate = number_cells(values), number_cells(cells["estimate"])
-                    best = np.choose(cells["source"], np.array([[""] * len(stamps), estimate, measured], object))
-                    labels = SOURCES[cells["source"]].tolist(), HEALTHS[cells["health"]].tolist()
-                    columns += [best.tolist(), measured, estimate, number_cells(cells["sigma"]), *labels]
-                file.writelines(",".join(row) + "\r\n" for row in zip(*columns, strict=True))
+def csv_text(heading: Heading, pieces: Iterable[Filled]) -> Iterator[str]:
+    """The header, and then some rows at a time."""
+    names = column_names((_as_text(channel.name) for channel in heading.channels), heading.shared, heading.suffixes)
+    csv.writer(header := io.StringIO()).writerow([*heading.shared, *chain.from_iterable(names)])
+    yield header.getvalue()
+    step = max(_CSV_CELLS // len(names), 1)
+    for piece in pieces:
+        for rows in (slice(at, at + step) for at in range(0, len(piece.rows), step)):
+            stamps = stamps_of(piece.times[rows], None if piece.texts is None else piece.texts[rows], heading.zoned)
+            columns = [stamps if piece.texts is None else [f'"{text}"' if "," in text else text for text in stamps]]
+            columns += [[piece.version] * len(stamps)] * (not heading.values_only)
+            for values, cells in zip(piece.results.measured[rows].T, piece.results.cells[rows].T, strict=True):
+                columns += _csv_columns(values, cells)[: len(heading.suffixes)]
+            yield "\r\n".join(map(",".join, zip(*columns, strict=True))) + "\r\n"
 
 
-def write_parquet(path: Path, heading: Heading, pieces: Iterable[Filled]) -> None:
-    """A thread compresses one row group while the next is computed."""
-    import pyarrow as pa
-    import pyarrow.parquet
-
-    tables = (_arrow_table(heading, piece) for piece in pieces)
-    group = [next(tables)]
-    schema = group[0].schema
-    counters = ["time"] if pa.types.is_timestamp(kind := schema.field(0).type) or pa.types.is_integer(kind) else []
-    options = parquet_options(schema, counters)
-    with (
-        pyarrow.parquet.ParquetWriter(path, schema, compression="zstd", **options) as writer,
-        ThreadPoolExecutor(1) as thread,
-    ):
-        writing = thread.submit(int)
-        for table in chain(tables, [None]):
-            if table is None or sum(map(len, group)) * len(heading.channels) >= _GROUP_CELLS:
-                writing.result()
-                writing = thread.submit(writer.write_table, pa.concat_tables(group), sum(map(len, group)))
-                group = []
-            group.append(table)
-        writing.result()
+def _csv_columns(values: NDArray[Any], cells: NDArray[np.void]) -> list[list[str]]:
+    """One channel's cells for each of the `SUFFIXES`."""
+    best = measured = number_cells(values)
+    estimate, source = number_cells(cells["estimate"]), cells["source"]
+    if (source != MEASURED).any():
+        best = np.choose(source, np.array([[""] * len(measured), estimate, measured], object)).tolist()
+    labels = SOURCES[source].tolist(), HEALTHS[cells["health"]].tolist()
+    return [best, measured, estimate, number_cells(cells["sigma"]), *labels]
 
 
-def _arrow_table(heading: Heading, piece: Filled) -> Any:
+def arrow_table(heading: Heading, piece: Filled) -> Any:
     import pyarrow as pa
 
     times = pa.array(piece.times)
     if piece.times.dtype.kind == "M" and heading.zoned:
         times = times.view(pa.timestamp(times.type.unit, "UTC"))
-    columns = [times, arrow_labels(np.zeros(len(times), np.int8), [heading.version])]
-    fields = [pa.field("time", times.type), pa.field("model", columns[1].type)]
-    titles = column_names((channel.name for channel in heading.channels), ["time", "model"])
+    columns = [times, arrow_labels(np.zeros(len(times), np.int8), [piece.version])][: len(heading.shared)]
+    fields = [pa.field(name, column.type) for name, column in zip(heading.shared, columns, strict=True)]
+    titles = column_names((channel.name for channel in heading.channels), heading.shared, heading.suffixes)
     for channel, names, arrays in zip(heading.channels, titles, arrow_columns(piece.results), strict=True):
-        fields += [
-            pa.field(name, a.type, metadata={"unit": channel.unit}) for name, a in zip(names, arrays, strict=True)
-        ]
-        columns += arrays
+        for name, array in zip(names, arrays, strict=False):
+            fields.append(pa.field(name, array.type, metadata={"unit": channel.unit}))
+            columns.append(array)
     return pa.table(columns, schema=pa.schema(fields, {"rate_hz": str(heading.rate_hz)}))
 
 
-def write_npz(path: Path, heading: Heading, pieces: Iterable[Filled]) -> None:
-    """An array's header gives its length, so each is spooled to a file until that is known."""
-    with ExitStack() as stack:
-        spools, last, rows = dict[str, Any](), dict[str, NDArray[Any]](), 0
-        for piece in pieces:
-            results, cells, rows = piece.results, piece.results.cells, rows + len(piece.rows)
-            times = piece.times.astype("U60") if piece.times.dtype == object else piece.times
-            last = {"time": times, "index": piece.rows, "data": results.value, "measured": results.measured}
-            last |= {key: cells[key] for key in CELL.names or ()}
-            for key, array in last.items():
-                spool = spools.get(key) or spools.setdefault(key, stack.enter_context(TemporaryFile(dir=path.parent)))
-                spool.write(array.tobytes())
-        np.savez(
-            stack.enter_context(path.open("wb", buffering=0)),
-            channels=[channel.name for channel in heading.channels],
-            units=[channel.unit for channel in heading.channels],
-            fs=heading.rate_hz,
-            model=heading.version,
-            source_names=SOURCES.astype(str),
-            health_names=HEALTHS.astype(str),
-        )
-        archive = stack.enter_context(zipfile.ZipFile(path, "a"))
-        for key, array in last.items():
-            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                header = {"descr": array.dtype.str, "fortran_order": False, "shape": (rows, *array.shape[1:])}
-                np.lib.format.write_array_header_1_0(member, header)
-                spools[key].seek(0)
-                shutil.copyfileobj(spools[key], member)
+def row_groups(heading: Heading, pieces: Iterable[Filled], cells: int) -> Iterator[Any]:
+    """Arrow tables of at least so many cells, but for the last. A writer keeps a record of each until its end."""
+    import pyarrow as pa
+
+    group, rows = [], 0
+    for piece in pieces:
+        group.append(arrow_table(heading, piece))
+        if (rows := rows + len(piece.rows)) * len(heading.channels) >= cells:
+            yield pa.concat_tables(group)
+            group, rows = [], 0
+    if group:
+        yield pa.concat_tables(group)
 
 
-WRITERS: dict[str, Callable[[Path, Heading, Iterable[Filled]], None]] = {
-    ".csv": write_csv,
-    ".parquet": write_parquet,
-    ".npz": write_npz,
-}
+def parquet_writer(sink: Any, schema: Any) -> Any:
+    """For the tables of `row_groups`."""
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    counters = ["time"] if pa.types.is_timestamp(kind := schema.field(0).type) or pa.types.is_integer(kind) else []
+    return pyarrow.parquet.ParquetWriter(sink, schema, compression="zstd", **parquet_options(schema, counters))
+
+
+def _label_codes(column: Any, names: NDArray[Any]) -> Integers:
+    """The places in `names` of an Arrow column's labels. A file has its own order of them."""
+    known = names.tolist()
+    order = np.array([known.index(name) for name in column.dictionary.to_pylist()], np.uint8)
+    codes: Integers = order[column.indices.to_numpy()]
+    return codes
+
+
+def read_channel(columns: Sequence[Any], measured: NDArray[Any], cells: NDArray[np.void]) -> None:
+    """Fill one channel's arrays from its Arrow columns for the `SUFFIXES` after the first."""
+    *numbers, source, health = columns
+    measured[:], cells["estimate"], cells["sigma"] = (column.to_numpy(False) for column in numbers)
+    cells["source"], cells["health"] = _label_codes(source, SOURCES), _label_codes(health, HEALTHS)
 
 
 def number_cells(values: ArrayLike) -> list[str]:

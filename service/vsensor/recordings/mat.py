@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from vsensor.recordings.clock import plainest
 from vsensor.recordings.columns import is_timelike
+from vsensor.recordings.npz import RESULTS, of_arrays
 from vsensor.recordings.source import Reading, Source, parsing
 from vsensor.recordings.table import Table, source_of
 
@@ -24,6 +25,9 @@ _UNITS = re.compile(r"(?:.*[._])?units?", re.IGNORECASE)
 def read_mat(path: Path, reading: Reading) -> Source:
     with parsing("MAT file"):
         variables = dict(_flat("", _load(path)))
+    if variables.keys() >= RESULTS | {"channels", "health_names"}:
+        tables = {key: variables[key].reshape(variables["index"].size, -1) for key in ("measured", "health")}
+        return of_arrays(path, variables | tables | {"index": variables["index"].ravel()}, reading)
     real = {name: array.squeeze() for name, array in variables.items() if array.dtype.kind in "fiu"}
     arrays = {name: a.reshape(len(a), -1) for name, a in real.items() if a.ndim in (1, 2) and a.size > 1}
     arrays = {name: array if array.shape[0] >= array.shape[1] else array.T for name, array in arrays.items()}

@@ -1,8 +1,10 @@
 """NumPy archives of `data` (time, channel), `channels`, `fs` in Hz and optionally `units`."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vsensor.core.card import Channel
 from vsensor.core.results import OK
@@ -11,12 +13,18 @@ from vsensor.files import staged
 from vsensor.recordings.recording import Recording
 from vsensor.recordings.source import Reading, Source, exact, in_pieces, parsing
 
+RESULTS = {"measured", "health", "index"}  # The arrays by which a file of results is known.
+
 
 def read_npz(path: Path, reading: Reading) -> Source:
     with path.open("rb") as file, parsing(".npz archive"):
         archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
-        keys = ("measured", "health", "index") if {"measured", "health", "index"} <= {*archive} else ("data",)
+        keys = RESULTS if {*archive} >= RESULTS else {"data"}
         arrays = {key: archive[key] for key in (*keys, "channels", "fs", "units") if key in archive}
+    return of_arrays(path, arrays, reading)
+
+
+def of_arrays(path: Path, arrays: dict[str, NDArray[Any]], reading: Reading) -> Source:
     if "measured" in arrays:  # What `fill` wrote has estimates in its `data`.
         arrays["data"] = arrays["measured"]
     if absent := [key for key in ("data", "channels") if key not in arrays]:

@@ -33,11 +33,13 @@ def read_tdms(path: Path, reading: Reading) -> Source:
         ns = int(start.astype("datetime64[ns]").astype(np.int64)) if isinstance(start, np.datetime64) else 0
         ns += round(channel.properties.get("wf_start_offset", 0) * 1e9)
         traces.append(Trace(channel.name, _unit(channel), plainest(step, 1e-7), values, ns, channel.group_name))
-    if traces and reading.group in (None, *(trace.group for trace in traces)):
+    names = {channel.name for channel, _ in found}
+    has_results = any(f"{name}.measured" in names and f"{name}.health" in names for name in names)
+    if traces and not has_results and reading.group in (None, *(trace.group for trace in traces)):
         source = joined(path, _merged(traces, reading), reading, True, left_out=left_out, notes=notes)
         return source if (source.start_ns or 0) > _DATED_NS else replace(source, start_ns=None)
 
-    # With no waveform properties, a group is a table, which may have a column of times.
+    # With no waveform properties, or with estimates among its values, a group is a table, perhaps with times.
     groups = list(dict.fromkeys(channel.group_name for channel, values in found if len(values)))
     if not groups:
         raise ValueError("there are no samples.")

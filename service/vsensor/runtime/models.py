@@ -11,7 +11,7 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from vsensor.core.engine import Engine
-from vsensor.errors import MustWait, NotFound, VsensorError, listed
+from vsensor.errors import MustWait, NotFound, Unavailable, VsensorError, listed
 from vsensor.files import make_folder, staged
 from vsensor.runtime import bundle
 from vsensor.runtime.sessions import check_device
@@ -37,6 +37,7 @@ class Models:
         self.offers: dict[str, Offer] = {}
         self._loaded: WeakValueDictionary[str, Engine] = WeakValueDictionary()
         self._lingering: dict[Engine, float] = {}
+        self.lacking: dict[str, str] = {}  # By stream, why its version cannot be loaded.
         self._lock = threading.RLock()
         self._scan()
 
@@ -53,17 +54,35 @@ class Models:
             raise VsensorError(str(offer.problem), "broken_bundle")
         return offer.engine
 
-    def version(self, name: str, version: str | None, wait: bool = True) -> Engine:
-        """One version of a model, or else its present one. Without `wait`, the need to load it raises `MustWait`."""
+    def version(self, name: str, version: str | None) -> Engine:
+        """One version of a model, or else its present one."""
         if version is None:
             return self[name]
-        if (engine := self._loaded.get(version)) is None:
+        if version not in self._loaded:
+            self.refresh()  # Another replica may have seen it first.
+        offer = self.offers.get(name)
+        if not (offer and offer.engine and offer.engine.card.version == version):
+            self._kept_folder(name, version)  # The same bundle may be loaded under another name.
+        return self._engine(name, version)
+
+    def of_stream(self, stream: str, name: str, version: str, wait: bool = True) -> Engine:
+        """The version that a stream runs on. Without `wait`, the need to load it raises `MustWait`."""
+        if version not in self._loaded:
             if not wait:
                 raise MustWait
-            self.refresh()  # Another replica may have seen it first.
-            with self._lock:
-                engine = self._loaded.get(version) or self._load_kept(name, version)
-        self._lingering[engine] = time.monotonic()
+            self.refresh()
+        try:
+            engine = self._engine(name, version)
+        except VsensorError as error:
+            problem = (
+                f"Stream {stream!r} runs on version {version} of the model {name!r}, which this replica cannot load. "
+                f"{error} Give every replica the same --data, restore the bundle, or move the stream with a PUT."
+            )
+            if self.lacking.get(stream) != problem:
+                logger.error(problem)
+            self.lacking[stream] = problem
+            raise Unavailable(problem, "model_unavailable") from error
+        self.lacking.pop(stream, None)
         return engine
 
     def report(self, name: str, version: str | None) -> bytes:
@@ -72,6 +91,13 @@ class Models:
             if name in os.listdir(self._kept):  # noqa: PTH208
                 return (self._kept / name / card.version / bundle.REPORT).read_bytes()
         raise NotFound(f"The model {listed([name])} has no {bundle.REPORT}.", "no_report")
+
+    def _engine(self, name: str, version: str) -> Engine:
+        if (engine := self._loaded.get(version)) is None:
+            with self._lock:
+                engine = self._loaded.get(version) or self._load_kept(name, version)
+        self._lingering[engine] = time.monotonic()
+        return engine
 
     def _scan(self) -> None:
         with self._lock:
@@ -116,11 +142,14 @@ class Models:
                     return self._load_kept(name, folder.name)
         return None
 
-    def _load_kept(self, name: str, version: str) -> Engine:
+    def _kept_folder(self, name: str, version: str) -> Path:
         kept = re.fullmatch("[0-9a-f]{16}", version) and self._kept.is_dir() and name in os.listdir(self._kept)  # noqa: PTH208
         if not kept or not (folder := self._kept / name / version).is_dir():
             raise NotFound(f"No version {listed([version])} of the model {listed([name])} is kept.", "unknown_model")
-        engine = bundle.load(folder, self._device)[1]
+        return folder
+
+    def _load_kept(self, name: str, version: str) -> Engine:
+        engine = bundle.load(folder := self._kept_folder(name, version), self._device)[1]
         if engine.card.version != version:
             raise VsensorError(f"{folder} holds version {engine.card.version}. Restore it.", "broken_bundle")
         return self._loaded.setdefault(version, engine)

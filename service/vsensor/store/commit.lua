@@ -1,6 +1,7 @@
 #!lua
 -- Commits changes, each if its stream is still at the revision that the caller saw. Returns for each 0 if it was
--- not, and else 1 plus, if the change made a chunk, the number of the stream's chunks.
+-- not, and else 1 plus, if the change made a chunk, the number of the stream's chunks. If a command fails on
+-- one stream's keys, its outcome is the error's text, and the other changes go on.
 -- The first line makes a full Redis refuse the script before it starts, so a change is never half made.
 --
 -- KEYS has, for each change: state, chunk list, events, saved marks, then a chunk for each write.
@@ -11,42 +12,54 @@
 --   write: chunk number, the chunk's size, offset, content
 local HEAD, WRITE = '<sssssI4I4c0', '<sI4I4I4c0'
 
-local outcomes, key, at = {}, 1, 1
-while key <= #KEYS do
-  local state, old, new, cursor, config, events, writes, memory = KEYS[key]
-  old, new, cursor, config, events, writes, memory, at = struct.unpack(HEAD, ARGV[1], at)
-  local current, chunks, unmarked = (redis.call('HGET', state, 'revision') or '') == old, 0
-  for write = 1, writes do
-    local chunk, number, size, offset, content = KEYS[key + 3 + write]
-    number, size, offset, content, at = struct.unpack(WRITE, ARGV[1], at)
-    if current then
-      if redis.call('EXISTS', chunk) == 0 then
-        -- A string that grows bit by bit is given up to twice its room, so a chunk is made whole at once.
-        redis.call('SETRANGE', chunk, size - 1, '\0')
-        redis.call('ZADD', KEYS[key + 1], number, number)
-        chunks = redis.call('ZCARD', KEYS[key + 1])
-      end
-      redis.call('SETRANGE', chunk, string.format('%d', offset), content)
-      if number ~= unmarked then
-        redis.call('HDEL', KEYS[key + 3], number) -- The archive's copy is out of date.
-        unmarked = number
-      end
-    end
+local key, at = 1, 1
+
+local function commit(old, new, cursor, config, events, writes, memory)
+  local state, chunks, unmarked = KEYS[key], 0
+  if (redis.call('HGET', state, 'revision') or '') ~= old then
+    return 0
   end
-  if current and new == old then
+  for write, part in ipairs(writes) do
+    local chunk, number, size, offset, content = KEYS[key + 3 + write], unpack(part)
+    if redis.call('EXISTS', chunk) == 0 then
+      redis.call('ZADD', KEYS[key + 1], number, number)
+      chunks = redis.call('ZCARD', KEYS[key + 1])
+      -- A string that grows bit by bit is given up to twice its room, so a chunk is made whole at once.
+      redis.call('SETRANGE', chunk, size - 1, '\0')
+    end
+    if number ~= unmarked then
+      redis.call('HDEL', KEYS[key + 3], number) -- The archive's copy is out of date.
+      unmarked = number
+    end
+    redis.call('SETRANGE', chunk, string.format('%d', offset), content)
+  end
+  if new == old then
     -- A resend is acknowledged too, and a cluster waits for its replicas only after a write.
     redis.call('HSET', state, 'revision', new)
-  elseif current then
-    for event in string.gmatch(events, '[^\n]+') do
-      redis.call('RPUSH', KEYS[key + 2], event)
-    end
-    if config ~= '' then
-      redis.call('HSET', state, 'config', config)
-    end
-    redis.call('HSET', state, 'revision', new, 'cursor', cursor, 'memory', memory)
-    redis.call('SPUBLISH', state, '')
+    return 1
   end
-  outcomes[#outcomes + 1] = current and 1 + chunks or 0
-  key = key + 4 + writes
+  for event in string.gmatch(events, '[^\n]+') do
+    redis.call('RPUSH', KEYS[key + 2], event)
+  end
+  if config ~= '' then
+    redis.call('HSET', state, 'config', config)
+  end
+  redis.call('HSET', state, 'revision', new, 'cursor', cursor, 'memory', memory)
+  redis.pcall('SPUBLISH', state, '') -- The change stands, whether or not this user may publish.
+  return 1 + chunks
+end
+
+local outcomes = {}
+while key <= #KEYS do
+  local old, new, cursor, config, events, count, memory
+  old, new, cursor, config, events, count, memory, at = struct.unpack(HEAD, ARGV[1], at)
+  local writes = {}
+  for write = 1, count do
+    writes[write] = {struct.unpack(WRITE, ARGV[1], at)}
+    at = writes[write][5]
+  end
+  local _, outcome = pcall(commit, old, new, cursor, config, events, writes, memory)
+  outcomes[#outcomes + 1] = type(outcome) == 'table' and outcome.err or outcome
+  key = key + 4 + count
 end
 return outcomes

@@ -1,7 +1,7 @@
 """Reaching a Redis server or cluster, and what its failures mean to a caller."""
 
 import logging
-from asyncio import to_thread
+from asyncio import sleep, to_thread
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -11,7 +11,7 @@ from typing import Any
 import redis
 import redis.asyncio
 from redis.backoff import NoBackoff
-from redis.exceptions import NoScriptError, OutOfMemoryError, RedisClusterException
+from redis.exceptions import NoPermissionError, NoScriptError, OutOfMemoryError, RedisClusterException
 from redis.retry import Retry
 
 from vsensor.errors import Unavailable, VsensorError
@@ -19,7 +19,7 @@ from vsensor.store.cluster import run_replicated
 
 Call = tuple[Sequence[bytes], Sequence[bytes | str | int]]  # A script's keys and arguments.
 logger = logging.getLogger(__name__)
-_TIMEOUT_S = 10
+_TIMEOUT_S, _POLL_S = 10, 0.1
 _NEARLY_FULL = 0.8
 _FAILURES = redis.RedisError, RedisClusterException
 
@@ -130,12 +130,20 @@ class Redis:
                 pool = redis.asyncio.ConnectionPool(**options, socket_timeout=None, protocol=2)
                 async with redis.asyncio.Redis.from_pool(pool) as client, client.pubsub() as subscription:
                     await subscription.ssubscribe(topic)
+                    try:
+                        await subscription.get_message(timeout=_TIMEOUT_S)  # The confirmation.
+                    except NoPermissionError:
+                        break
+                    yield
                     moved = False  # A cluster ends the subscription when the slot moves.
                     while not moved:
                         message = await subscription.get_message(timeout=_TIMEOUT_S)
                         while message and not (moved := message["type"] == "sunsubscribe"):
                             message = await subscription.get_message(timeout=0)
                         yield
+        while True:  # The user has no right to channels.
+            yield
+            await sleep(_POLL_S)
 
     def _address(self, key: bytes) -> dict[str, Any]:
         if not self.is_cluster:

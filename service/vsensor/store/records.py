@@ -1,23 +1,26 @@
 """A stream's stored state. docs/storage.md describes the format."""
 
 from bisect import bisect_right
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from vsensor.core.card import Card, Channel
 from vsensor.core.engine import Override
-from vsensor.core.health.journal import Episode, Journal
+from vsensor.core.health.journal import Journal
 from vsensor.core.results import Floats, Integers, Mode
 from vsensor.errors import NotFound, listed
+from vsensor.store.clocks import Clock, EarlierOffset, HeldFrame, Offset, RefusedRun
 
-FORMAT = 2
+FORMAT = 3
 CHUNK_ROWS = 1024
 STALE_S = 15  # Telegraf sends every 10 s.
+_EARLIER_OFFSETS = 4
 
 # Raw samples are handled as their float32 bits, since two NaNs have meanings of their own.
 Bits = NDArray[np.uint32]
@@ -40,28 +43,33 @@ class ModelSpan(BaseModel):
         return cls(index=index, name=name, version=card.version, band_hz=card.band_hz, valid=valid)
 
 
-@dataclass(frozen=True)
-class Offset:
-    """What is added to the index and the time of one gateway's frames."""
+class FieldBinding(BaseModel):
+    """The field of line protocol that a channel's samples come from, as in `accel,sensor=a value`."""
 
-    index: int = 0
-    time_ms: float = 0
+    field: str
+    by_operator: bool = False
 
 
 class Config(BaseModel):
-    """What changes only at the first frame or by an operator's word. Treat it as immutable."""
+    """What seldom changes. Treat it as immutable."""
 
     model_config = ConfigDict(frozen=True)
 
+    format: int = FORMAT  # That of what Redis has. The next change writes the present one.
     id: str
     channels: list[Channel]
     rate_hz: float
     wait_seconds: float
+    learns_wait: bool = True  # Whether the wait grows past `wait_seconds` where the gateways need that.
     models: list[ModelSpan]
     overrides: list[Override] = []
-    offsets: dict[str, Offset] = {}  # By channel.
+    # These three are by channel.
+    offsets: dict[str, Offset] = {}
+    earlier_offsets: dict[str, list[EarlierOffset]] = {}
+    fields: dict[str, FieldBinding] = {}
     stale_seconds: float = STALE_S
     start_ms: float | None = None  # The time of row 0. None until the first frame.
+    began_ms: int = 0  # When the first frame came, by the server's clock.
     origin: int = 0  # The first frame's first row, where the engine starts.
 
     @cached_property
@@ -80,6 +88,20 @@ class Config(BaseModel):
 
     def mode(self, column: int) -> Mode:
         return next((override.mode for override in self.overrides if override.column == column), "auto")
+
+    def with_offset(self, names: Iterable[str], offset: Offset, row: int, by_operator: bool) -> "Config":
+        """With a new offset for some channels' frames from a row on."""
+        offsets, earlier = self.offsets.copy(), self.earlier_offsets.copy()
+        for name in names:
+            old, known = offsets.get(name, Offset()), earlier.get(name, [])
+            if old == offset:
+                continue
+            if known and known[0].offset == offset and not by_operator:
+                earlier[name] = known[1:]  # The offset in between was a stray frame's.
+            else:
+                earlier[name] = [EarlierOffset(old, row, by_operator), *known][:_EARLIER_OFFSETS]
+            offsets[name] = offset
+        return self.model_copy(update={"offsets": offsets, "earlier_offsets": earlier})
 
     def model_at(self, index: int) -> ModelSpan:
         return self.models[bisect_right(self.models, index, key=lambda span: span.index) - 1]
@@ -104,20 +126,27 @@ class Cursor:
     ends: list[int]  # One past each channel's last row.
     journal: Journal  # As of the last final row.
     heard_ms: int | None = None  # When `final` last moved, by the server's clock.
-    stamps: list[float | None] = field(default_factory=list)  # The time that each channel's last row came with.
-    # By a gateway's first channel: the time of its last frame that lost rows, and how many; and its logged drift.
-    slips: dict[str, tuple[float, int]] = field(default_factory=dict)
-    drifts: dict[str, int] = field(default_factory=dict)
+    stamps: list[float | None] = field(default_factory=list)  # Each channel's last, of the frames placed by time.
+    lag: tuple[int, int] | None = None  # The rows by which a gateway was behind, and the stream's end at the time.
+    clocks: dict[str, Clock] = field(default_factory=dict)  # By a gateway's first channel.
+    refusals: dict[str, int] = field(default_factory=dict)  # Likewise: how many frames in a row were refused.
+    refused_runs: list[RefusedRun] = field(default_factory=list)
+    held: list[HeldFrame] = field(default_factory=list)
+    # By channel, the fields of line protocol that name it and are not bound to it, with the last stamp of each.
+    sightings: dict[str, dict[str, int]] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> "Cursor":
-        states, episodes = fields["journal"]["states"], fields["journal"]["episodes"]
-        fields["journal"] = Journal(states, [Episode(**episode) for episode in episodes])
-        return cls(**fields)
+        return _CURSOR.validate_python(fields)
 
     def copy(self) -> "Cursor":
-        ends = self.ends.copy()
-        return Cursor(self.first, self.final, ends, self.journal, self.heard_ms, self.stamps, self.slips, self.drifts)
+        return Cursor(
+            *(self.first, self.final, self.ends.copy(), self.journal, self.heard_ms, self.stamps, self.lag),
+            *(self.clocks, self.refusals, self.refused_runs, self.held, self.sightings),
+        )
+
+
+_CURSOR = TypeAdapter(Cursor)
 
 
 class Stream(NamedTuple):

@@ -18,7 +18,7 @@ if step == 'delete' then
   for _, key in ipairs(KEYS) do
     redis.call('UNLINK', key)
   end
-  redis.call('SPUBLISH', state, '')
+  redis.pcall('SPUBLISH', state, '')
   return 1
 end
 

@@ -1,6 +1,7 @@
 """Streams in Redis: commits and reads. docs/storage.md describes the format."""
 
 import itertools
+import logging
 import secrets
 import struct
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
@@ -11,13 +12,15 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from vsensor.core.results import CELL
+from vsensor.core.results import ALL, CELL, Columns
 from vsensor.errors import Conflict, Unavailable
 from vsensor.store.connection import Call, Redis, reaching
 from vsensor.store.keys import CELLS, NAMES, RAW, Keys, chunk_key
 from vsensor.store.ledger import Ledger, Ledgers
+from vsensor.store.migration import from_format_2
 from vsensor.store.records import CHUNK_ROWS, FORMAT, Bits, Change, Config, Cursor, Stream
 
+logger = logging.getLogger(__name__)
 _COMMIT = (files(__package__) / "commit.lua").read_bytes()
 _COUNTS, _WRITE = struct.Struct("<II"), struct.Struct("<xIII")  # As commit.lua reads them.
 _STATE = "revision", "config", "cursor", "memory"
@@ -54,6 +57,7 @@ class Store:
         self.ledgers = Ledgers(self.redis)
         # All lanes commit through one store. Threads may share a counter, but not a generator.
         self._process, self._count = secrets.token_hex(8).encode(), itertools.count()
+        self._unreadable: set[str] = set()
 
     @reaching()
     def names(self) -> list[str]:
@@ -76,13 +80,18 @@ class Store:
 
     @reaching()
     def load_all(self) -> list[Stream]:
-        """Without the engine's memory, so not to be committed."""
-        names, pipeline = self.names(), self.redis.client.pipeline(transaction=False)
+        """Without the engine's memory, so not to be committed. One that cannot be read is logged and left out."""
+        names, pipeline, streams = self.names(), self.redis.client.pipeline(transaction=False), []
         for name in names:
             pipeline.hmget(Keys.of(name).state, *_STATE[:-1])
-        return [
-            found for name, state in zip(names, pipeline.execute(), strict=True) if (found := _parsed(name, *state))
-        ]
+        for name, state in zip(names, pipeline.execute(), strict=True):
+            try:
+                streams.append(_parsed(name, *state))
+            except Conflict as error:
+                if name not in self._unreadable:
+                    logger.error(str(error))
+                self._unreadable.add(name)
+        return [stream for stream in streams if stream]
 
     def commit(self, changes: Sequence[Change]) -> list[Committed | Unavailable | None]:
         """For each change: what came of it, or None if the stream had moved on.
@@ -97,21 +106,18 @@ class Store:
             calls = [(some, [argument]) for some, argument in zip(keys, arguments, strict=True)]
         replies = self.redis.run_each(_COMMIT, calls)
         counts = [count for reply in replies for count in (reply if isinstance(reply, list) else [reply])]
-        return [
-            count if isinstance(count, Unavailable) else Committed(stream, count - 1) if count else None
-            for stream, count in zip(streams, counts, strict=True)
-        ]
+        return [_committed(stream, count) for stream, count in zip(streams, counts, strict=True)]
 
     @reaching()
     def rows(
-        self, stream: Stream, start: int, stop: int, columns: slice = slice(None), results: bool = True
+        self, stream: Stream, start: int, stop: int, columns: Columns = ALL, results: bool = True
     ) -> tuple[Bits, NDArray[np.void], Ledger | None]:
         """(time, channel) raw rows and results. Where Redis has nothing, these are ABSENT and zero bytes.
 
         The ledger is read last, so it shows any trim that these rows have suffered.
         """
         width = len(stream.config.channels)
-        shape = stop - start, len(range(width)[columns])
+        shape = stop - start, width if columns is None else len(columns)
         inverted, cells = np.zeros(shape, np.uint32), np.zeros(shape if results else (0, shape[1]), CELL)
         pipeline, targets = self.redis.client.pipeline(transaction=False), []
         for kind, array in ((RAW, inverted), (CELLS, cells)):
@@ -123,7 +129,8 @@ class Store:
         *contents, ledger = pipeline.hget(Keys.of(stream.name).state, "ledger").execute()
         for target, content in zip(targets, contents, strict=True):
             if content:
-                target[:] = np.frombuffer(content, target.dtype).reshape(-1, width)[:, columns]
+                rows = np.frombuffer(content, target.dtype).reshape(-1, width)
+                target[:] = rows if columns is None else rows.take(columns, axis=1)
         return ~inverted, cells, Ledger.parse(ledger)
 
     @reaching()
@@ -173,6 +180,9 @@ class Store:
         old = before.revision if before else b""
         same_config = before is not None and config is before.config
         same = same_config and not (change.raw or change.cells or change.events)
+        same = same and before is not None and change.cursor == before.cursor
+        if config.format != FORMAT and not same:
+            config, same_config = config.model_copy(update={"format": FORMAT}), False
         new = old if same else b"%b%d" % (self._process, next(self._count))
         stream = Stream(change.name, new, config, change.cursor, change.memory)
         keys = list(Keys.of(change.name))
@@ -185,18 +195,34 @@ class Store:
                     keys.append(chunk_key(stream, kind, number))
                     place = _WRITE.pack(CHUNK_ROWS * size, start % CHUNK_ROWS * size, (stop - start) * size)
                     writes += b"%d" % number, place, content[(start - index) * size : (stop - index) * size]
-        stored_config = b"" if same_config else orjson.dumps({"format": FORMAT} | config.model_dump())
+        stored_config = b"" if same_config else orjson.dumps(config.model_dump())
         events = b"\n".join(map(orjson.dumps, change.events))
         head = b"\0".join([old, new, orjson.dumps(change.cursor), stored_config, events, b""])
         counts = _COUNTS.pack(len(writes) // 3, len(change.memory))
         return stream, keys, b"".join([head, counts, change.memory, *writes])
 
 
+def _committed(stream: Stream, reply: int | bytes | Unavailable) -> Committed | Unavailable | None:
+    """By commit.lua's reply for one change."""
+    if isinstance(reply, bytes):
+        message = f"Redis cannot store stream {stream.name!r} ({reply.decode(errors='replace')}). Try again."
+        return Unavailable(message, "store_unavailable")
+    if isinstance(reply, Unavailable):
+        return reply
+    return Committed(stream, reply - 1) if reply else None
+
+
 def _parsed(name: str, revision: bytes | None, config: bytes, cursor: bytes, memory: bytes = b"") -> Stream | None:
     if revision is None:
         return None
-    fields = orjson.loads(config)
-    if fields["format"] != FORMAT:
-        message = f"Stream {name!r} is in format {fields['format']}, and this release reads {FORMAT}."
-        raise Conflict(f"{message} Serve it with the release that wrote it.", "other_format")
-    return Stream(name, revision, Config.model_validate(fields), Cursor.parse(orjson.loads(cursor)), memory)
+    try:
+        fields, moving = orjson.loads(config), orjson.loads(cursor)
+        if fields["format"] not in (2, FORMAT):
+            message = f"Stream {name!r} is in format {fields['format']}, and this release reads 2 and {FORMAT}."
+            raise Conflict(f"{message} Serve it with the release that wrote it.", "other_format")
+        if fields["format"] == 2:
+            from_format_2(fields, moving)
+        return Stream(name, revision, Config.model_validate(fields), Cursor.parse(moving), memory)
+    except (ValueError, LookupError, TypeError) as error:
+        message = f"Redis has a damaged state for stream {name!r}. Restore it from a backup."
+        raise Conflict(message, "broken_stream") from error

@@ -45,4 +45,4 @@ def _results(
         start = max(start, stop - _DEFAULT_ROWS)
     if stop - start > MAX_ROWS:
         raise TooLarge(f"The range has more than {MAX_ROWS:,} rows. Narrow it.", "too_large")
-    return history.results(stream, start, stop, slice(column, column + 1)) if stop - start >= _FEWEST_ROWS else None
+    return history.results(stream, start, stop, (column,)) if stop - start >= _FEWEST_ROWS else None

@@ -35,15 +35,21 @@ def checked_bits(frame: Frame, width: int) -> Bits:
     return bits
 
 
-def fit_of(held: Bits, bits: Bits) -> Fit:
+def fit_of(stored: Bits, bits: Bits) -> Fit:
     """Whether every cell is stored already, some are new, or one is stored with another value."""
-    news = _news(held, bits)
-    return "same" if not news.any() else "conflict" if (held[news] != ABSENT).any() else "free"
+    news = _news(stored, bits)
+    return "same" if not news.any() else "conflict" if (stored[news] != ABSENT).any() else "free"
 
 
-def conflict(frame: Frame, index: int, held: Bits, bits: Bits, behind: int, rate_hz: float) -> Conflict:
-    row, column = np.argwhere(_news(held, bits) & (held != ABSENT))[0]
-    old, new = (str(cells.view(np.float32)[row, column]).replace("nan", "null") for cells in (held, bits))
+def clashes(stored: Bits, bits: Bits) -> Flags:
+    """The cells that are stored with another value."""
+    found: Flags = _news(stored, bits) & (stored != ABSENT)
+    return found
+
+
+def conflict(frame: Frame, index: int, stored: Bits, bits: Bits, behind: int, rate_hz: float) -> Conflict:
+    row, column = np.argwhere(clashes(stored, bits))[0]
+    old, new = (str(cells.view(np.float32)[row, column]).replace("nan", "null") for cells in (stored, bits))
     return Conflict(
         f"Row {index + row} of {frame.channels[column]!r} is stored as {old}, and the frame has {new}. Stored samples "
         f"are never overwritten. The frame begins {behind} rows ({behind * 1000 / rate_hz:.10g} ms) before its "
@@ -52,7 +58,7 @@ def conflict(frame: Frame, index: int, held: Bits, bits: Bits, behind: int, rate
     )
 
 
-def _news(held: Bits, bits: Bits) -> Flags:
+def _news(stored: Bits, bits: Bits) -> Flags:
     # The two zeros are one number, and JSON may drop the sign of one.
-    news: Flags = (held != bits) & (held.view(np.float32) != bits.view(np.float32)) & (bits != ABSENT)
+    news: Flags = (stored != bits) & (stored.view(np.float32) != bits.view(np.float32)) & (bits != ABSENT)
     return news

@@ -4,21 +4,35 @@ import re
 import secrets
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from vsensor.core.card import Card
-from vsensor.core.engine import Override
+from vsensor.core.engine import Engine, Override
 from vsensor.core.health.journal import Journal
-from vsensor.core.results import Mode
+from vsensor.core.results import OK, SUSPECT, VIRTUAL, Mode
 from vsensor.errors import Conflict, NotFound, TooLarge, Unavailable, VsensorError, listed
-from vsensor.store.records import STALE_S, Change, Config, Cursor, ModelSpan, Offset, Stream
+from vsensor.store.clocks import Clock, Offset
+from vsensor.store.records import STALE_S, Change, Config, Cursor, FieldBinding, ModelSpan, Stream
 from vsensor.store.store import Store
-from vsensor.streams.events import clock_event, event
+from vsensor.streams.events import event, gateway_event
+from vsensor.streams.waiting import DEFAULT_WAIT_S, MAX_WAIT_CELLS
 
 ATTEMPTS = 50  # At a commit that other replicas keep overtaking.
-DEFAULT_WAIT_S = 2.0
-MAX_WAIT_CELLS = 32_000_000  # The rows that wait for a late channel are held in memory.
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
+
+
+class Options(NamedTuple):
+    """What a PUT asks of a stream. None leaves a setting as it is."""
+
+    wait_seconds: float | Literal["auto"] | None = None
+    stale_seconds: float | None = None
+    moves: bool = False  # Whether a stream that is on another version of the same model moves to this one.
+    force: bool = False  # Whether a move may cost a failed channel its estimate.
+
+
+_NO_OPTIONS = Options()
 
 
 def contended() -> Unavailable:
@@ -43,37 +57,34 @@ def existing(store: Store, name: str) -> Stream:
     return stream
 
 
-def put_stream(store: Store, name: str, model: str, card: Card, most: int, **settings: float) -> Stream:
-    """Create a stream, or move it to the model as it is now. What is already so is left alone.
-
-    `settings` are `wait_seconds` and `stale_seconds`.
-    """
+def put_stream(
+    store: Store, name: str, model: str, engine: Engine, most: int, options: Options = _NO_OPTIONS
+) -> Stream:
+    """Create a stream, or move it to a model. What is already so is left alone."""
     checked_name(name)
-    most_s = MAX_WAIT_CELLS / len(card.channels) / card.rate_hz
-    if settings.get("wait_seconds", 0) > most_s:
-        raise TooLarge(f"With this model's channels and rate, wait_seconds can be at most {most_s:g}.", "too_large")
+    card, width = engine.card, len(engine.card.channels)
+    settings = _settings(options, width, card.rate_hz)
 
     def plan() -> Change:
-        stream, width = store.load(name), len(card.channels)
-        if stream is None:
+        if (stream := store.load(name)) is None:
+            defaults = _settings(Options("auto", max(STALE_S, 3 / card.rate_hz)), width, card.rate_hz)
             config = Config(
                 id=secrets.token_hex(4),
                 channels=card.channels,
                 rate_hz=card.rate_hz,
-                wait_seconds=settings.get("wait_seconds", min(DEFAULT_WAIT_S, most_s)),
-                stale_seconds=settings.get("stale_seconds", max(STALE_S, 3 / card.rate_hz)),
                 models=[ModelSpan.of(0, model, card)],
+                **defaults | settings,
             )
             return Change(name, None, config, Cursor(0, 0, [0] * width, Journal.new(width)), b"")
-        config, final = stream.config, stream.cursor.final
-        updates: dict[str, Any] = {key: value for key, value in settings.items() if value != getattr(config, key)}
-        old, events = config.models[-1], []
-        if (old.name, old.version) != (model, card.version):
-            _check_fit(config, model, card)
-            updates["models"] = [*config.models, ModelSpan.of(final, model, card)]
-            reason = f"An operator moved the stream from {old.name} to {model}."
-            events.append(event(config, final, "model", None, old.version, card.version, reason))
-        return _reconfigured(stream, updates, events)
+        config, final, old = stream.config, stream.cursor.final, stream.config.models[-1]
+        if old.name == model and (old.version == card.version or not options.moves):
+            return _reconfigured(stream, settings, [])
+        _check_fit(config, model, card)
+        if not options.force:
+            _check_estimates(store, stream, model, engine)
+        reason = f"An operator moved the stream from {old.name} to {model}."
+        moved = event(config, final, "model", None, old.version, card.version, reason)
+        return _reconfigured(stream, settings | {"models": [*config.models, ModelSpan.of(final, model, card)]}, [moved])
 
     # Listed first, so that no crash leaves a stream unlisted, and again, since a sweep drops a name with no stream.
     if not store.register(name, most):
@@ -81,6 +92,16 @@ def put_stream(store: Store, name: str, model: str, card: Card, most: int, **set
     stream = _commit(store, plan)
     store.register(name)
     return stream
+
+
+def set_options(store: Store, name: str, options: Options) -> Stream:
+    """For a stream that stays on its model, which need not be at hand."""
+
+    def plan() -> Change:
+        stream = existing(store, name)
+        return _reconfigured(stream, _settings(options, len(stream.config.channels), stream.config.rate_hz), [])
+
+    return _commit(store, plan)
 
 
 def delete_stream(store: Store, name: str) -> Stream:
@@ -108,23 +129,70 @@ def set_mode(store: Store, name: str, channel: str, mode: Mode) -> Stream:
     return _commit(store, plan)
 
 
-def set_clock(store: Store, name: str, channels: list[str] | None, offset: Offset) -> Stream:
-    """From now on, add an offset to the index and time of one gateway's frames."""
+def set_field(store: Store, name: str, channel: str, field: str | None) -> Stream:
+    """Say which field of line protocol a channel's samples come from. With None, the stream finds that out anew."""
 
     def plan() -> Change:
         stream = existing(store, name)
-        config = stream.config
-        columns = [config.column(channel) for channel in channels or config.names]
-        names = [config.names[column] for column in columns]
-        if all(config.offsets.get(channel, Offset()) == offset for channel in names):
-            return _reconfigured(stream, {}, [])
-        reason = f"An operator set the offset of {listed(names)} to {offset.index} rows and {offset.time_ms:.15g} ms."
-        logged = clock_event(config, max(stream.cursor.ends[column] for column in columns), names, "offset", reason)
-        change = _reconfigured(stream, {"offsets": config.offsets | dict.fromkeys(names, offset)}, [logged])
-        change.cursor = replace(stream.cursor, drifts={})
-        return change
+        stream.config.column(channel)
+        fields = {other: binding for other, binding in stream.config.fields.items() if other != channel}
+        if field is not None:
+            fields = {other: binding for other, binding in fields.items() if binding.field != field}
+            fields[channel] = FieldBinding(field=field, by_operator=True)
+        return _reconfigured(stream, {"fields": fields}, [])
 
     return _commit(store, plan)
+
+
+def set_clock(store: Store, name: str, channels: list[str] | None, offset: Offset) -> Stream:
+    """From now on, add an offset to the index and time of one gateway's frames, and believe what comes of that."""
+
+    def plan() -> Change:
+        stream = existing(store, name)
+        config, cursor = stream.config, stream.cursor
+        columns = {config.column(channel) for channel in channels or config.names}
+        names = [config.names[column] for column in sorted(columns)]
+        other_runs = [run for run in cursor.refused_runs if columns.isdisjoint(run.columns)]
+        is_same = all(config.offsets.get(channel, Offset()) == offset for channel in names)
+        if is_same and other_runs == cursor.refused_runs:
+            return _reconfigured(stream, {}, [])
+        end = max(cursor.ends[column] for column in columns)
+        clocks = cursor.clocks | {each: Clock(cursor.clocks[each].first) for each in names if each in cursor.clocks}
+        cursor = replace(cursor, clocks=clocks, refused_runs=other_runs, refusals={})
+        reason = f"An operator set the offset of {listed(names)} to {offset.index} rows and {offset.time_ms:.15g} ms."
+        events = [gateway_event(config, end, "clock", names, "offset", reason)]
+        return Change(name, stream, config.with_offset(names, offset, end, True), cursor, stream.memory, events=events)
+
+    return _commit(store, plan)
+
+
+def _settings(options: Options, width: int, rate_hz: float) -> dict[str, Any]:
+    settings: dict[str, Any] = {} if options.stale_seconds is None else {"stale_seconds": options.stale_seconds}
+    most_s = MAX_WAIT_CELLS / width / rate_hz
+    if options.wait_seconds == "auto":
+        settings |= {"wait_seconds": min(DEFAULT_WAIT_S, most_s), "learns_wait": True}
+    elif options.wait_seconds is not None:
+        if options.wait_seconds > most_s:
+            message = f"With this model's channels and rate, wait_seconds can be at most {most_s:g}."
+            raise TooLarge(message, "too_large")
+        settings |= {"wait_seconds": options.wait_seconds, "learns_wait": False}
+    return settings
+
+
+def _check_estimates(store: Store, stream: Stream, model: str, engine: Engine) -> None:
+    """Refuse a model that, with the sensors that are failed now, has no estimate where one is being served."""
+    if (final := stream.cursor.final) <= stream.config.origin:
+        return
+    (last,) = store.rows(stream, final - 1, final)[1]
+    at_rest = np.where(np.isin(last["health"], (OK, SUSPECT)), engine.card.scaling.mean, np.nan)
+    (tried,) = engine.run_record(at_rest[None]).cells
+    is_lost = (last["source"] == VIRTUAL) & np.isnan(tried["estimate"])
+    if lost := [stream.config.names[column] for column in np.flatnonzero(is_lost)]:
+        raise Conflict(
+            f"The stream serves an estimate of {listed(lost)}, for which this version of {model!r} would have none. "
+            'Add "force": true to move it all the same.',
+            "loses_channel",
+        )
 
 
 def _check_fit(config: Config, model: str, card: Card) -> None:
@@ -142,6 +210,7 @@ def _check_fit(config: Config, model: str, card: Card) -> None:
 
 
 def _reconfigured(stream: Stream, updates: dict[str, Any], events: list[dict[str, Any]]) -> Change:
+    updates = {key: value for key, value in updates.items() if value != getattr(stream.config, key)}
     config = stream.config.model_copy(update=updates) if updates else stream.config
     memory = b"" if "models" in updates else stream.memory  # One model's memory means nothing to another.
     return Change(stream.name, stream, config, stream.cursor, memory, events=events)

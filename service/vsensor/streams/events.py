@@ -15,5 +15,8 @@ def event(
     return {"time": moment, "index": index, "type": kind, "channel": channel, "from": old, "to": new, "reason": reason}
 
 
-def clock_event(config: Config, index: int, channels: Sequence[str], new: str, reason: str) -> dict[str, Any]:
-    return event(config, index, "clock", channels[0] if len(channels) == 1 else None, "steady", new, reason)
+def gateway_event(
+    config: Config, index: int, kind: str, channels: Sequence[str], new: str, reason: str
+) -> dict[str, Any]:
+    """What befell some channels' frames. `kind` is "clock" or "points"."""
+    return event(config, index, kind, channels[0] if len(channels) == 1 else None, "steady", new, reason)

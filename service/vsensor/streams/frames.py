@@ -1,7 +1,7 @@
 """A frame and its reply, whatever form they travel in."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,10 @@ MAX_FRAME_CELLS = 2_000_000  # Rows times the stream's channels, whether or not 
 MAX_INDEX = 2**48
 MAX_TIME_MS = 1e13  # The year 2286. A larger number is most likely microseconds or nanoseconds.
 MAX_JUMP_DAYS = 366
+LONG_GAP_ROWS = 10_000  # A reply or an export lists the rows of a gap up to this long, and passes over a longer one.
 MAX_AHEAD_S = 60  # By which a gateway's clock may lead the server's.
+# Whether a second index or time bears a frame's place out, there is no second one, or it speaks against it.
+Evidence = Literal["confirmed", "single", "disputed"]
 
 
 @dataclass(slots=True)
@@ -26,19 +29,34 @@ class Frame:
     time_ms: float | None = None
     span_ms: float | None = None  # From the first row's stamp to the last's, where each row has one.
     absent: Flags | None = None  # The cells for which nothing was sent.
+    evidence: Evidence = "single"  # For its time. Line protocol gives each row its own stamp.
 
 
 class Field(NamedTuple):
-    series: str
+    series: str  # The measurement and its tags, as they were written.
     labels: tuple[str, ...]  # The tags' values, then the measurement.
     key: str
 
+    @property
+    def text(self) -> str:
+        return f"{self.series} {self.key}"
+
+
+class Samples(NamedTuple):
+    """One field's numbers, in the order of their lines."""
+
+    stamps: Integers  # Epoch nanoseconds.
+    values: Floats
+    is_text: bool = False  # Whether none was written as a plain number.
+    fault: str | None = None  # What is wrong with the first point that is left out.
+
 
 class Points(NamedTuple):
-    """Line protocol: each field's stamps in epoch nanoseconds, and its values."""
+    """A write of line protocol."""
 
-    fields: dict[Field, tuple[Integers, Floats]]
+    fields: dict[Field, Samples]
     tick_ns: int
+    fault: str | None = None  # What is wrong with the first line that is left out.
 
 
 @dataclass(slots=True)

@@ -1,17 +1,20 @@
 """Frames of many streams through one engine pass and one round trip to Redis."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from vsensor.archive.history import History
 from vsensor.archive.keeper import Keeper
 from vsensor.core.engine import Engine
 from vsensor.core.results import Results
-from vsensor.errors import Conflict, MustWait, NotFound, Unavailable, VsensorError
+from vsensor.errors import Conflict, MustWait, Unavailable, VsensorError
 from vsensor.runtime.models import Models
 from vsensor.store.records import Stream
+from vsensor.streams.admission import admit
 from vsensor.streams.control import ATTEMPTS, contended, existing
-from vsensor.streams.draft import Draft, Held, Receipt, Window
+from vsensor.streams.draft import Cached, Draft, Receipt, Window
 from vsensor.streams.frames import Frame, Points, Reply
 
 Outcome = Reply | VsensorError
@@ -19,6 +22,12 @@ _Entry = tuple[Draft, list[Receipt | VsensorError]]
 # A frame of a few bytes can stand for many cells, by leaving channels out or by jumping. These bound a call's memory.
 _STREAM_CELLS, _BATCH_CELLS = 300_000, 3_000_000
 _MAX_CACHED = 4096
+logger = logging.getLogger(__name__)
+
+
+def internal_error() -> Unavailable:
+    """It is no fault of the gateway's, which must therefore keep the frame."""
+    return Unavailable("The service failed on this frame, and its log has the cause. Try again.", "internal")
 
 
 class Ingest:
@@ -27,7 +36,8 @@ class Ingest:
     def __init__(self, history: History, models: Models, keeper: Keeper, wait: bool = True) -> None:
         """Without `wait`, frames that need a filter solved, a model loaded or the archive's files are left."""
         self._history, self._models, self._keeper, self._wait = history, models, keeper, wait
-        self._cache: dict[str, Held] = {}
+        self._cache: dict[str, Cached] = {}
+        self._failing: set[str] = set()  # The streams whose failure is in the log already.
 
     def forget(self, name: str) -> None:
         self._cache.pop(name, None)
@@ -41,12 +51,34 @@ class Ingest:
         failure = contended()
         try:
             for _ in range(ATTEMPTS):
-                self._attempt({name: waiting for name, waiting in frames.items() if name not in outcomes}, outcomes)
+                self._isolated({name: waiting for name, waiting in frames.items() if name not in outcomes}, outcomes)
                 if len(outcomes) == len(frames):
                     return outcomes
         except Unavailable as error:
             failure = error
         return {name: outcomes.get(name, [failure] * len(waiting)) for name, waiting in frames.items()}
+
+    def _isolated(self, frames: Mapping[str, Sequence[Frame | Points]], outcomes: dict[str, list[Outcome]]) -> None:
+        """Where the unforeseen happens, each stream is tried alone, and then its first frame alone."""
+        try:
+            self._attempt(frames, outcomes)
+        except Unavailable:
+            raise
+        except Exception:
+            for name, waiting in frames.items():
+                if name in outcomes:
+                    continue
+                if len(frames) > 1 or len(waiting) > 1:
+                    self._isolated({name: waiting if len(frames) > 1 else waiting[:1]}, outcomes)
+                else:
+                    outcomes[name] = [self._failed(name)]
+
+    def _failed(self, name: str) -> Unavailable:
+        """While an exception is handled."""
+        if name not in self._failing:
+            logger.exception("A frame of stream %r failed.", name)
+        self._failing.add(name)
+        return internal_error()
 
     def _attempt(self, frames: Mapping[str, Sequence[Frame | Points]], outcomes: dict[str, list[Outcome]]) -> None:
         by_engine: dict[Engine, list[_Entry]] = defaultdict(list)
@@ -56,9 +88,9 @@ class Ingest:
                 if cells > _BATCH_CELLS:
                     raise MustWait
                 self._keeper.admit(name, self._wait)
-                held = self._cache.pop(name, None)
-                draft = Draft(self._history, held or self._load(name), self._wait)
-                receipts = [draft.add(frame) for frame in waiting if draft.cells < _STREAM_CELLS]
+                cached = self._cache.pop(name, None)
+                draft = Draft(self._history, cached or self._load(name), self._wait)
+                receipts = [admit(draft, frame) for frame in waiting if draft.cells < _STREAM_CELLS]
             except MustWait:
                 outcomes[name] = []
             except VsensorError as error:
@@ -88,38 +120,39 @@ class Ingest:
                 outcomes[name] = [commit] * len(frames[name])
             elif commit is not None:
                 stream, chunks = commit
-                self._cache[name] = Held(stream, draft.window, draft.engine, draft.strikes)
+                self._cache[name] = Cached(stream, draft.window, draft.engine)
                 if chunks:
                     self._keeper.grew(stream, chunks)
+                for path in draft.obsolete:
+                    with suppress(OSError):
+                        path.unlink()
+                self._failing.discard(name)
                 outcomes[name] = [self._reply(stream, receipt, parts) for receipt in receipts]
         while len(self._cache) > _MAX_CACHED:
             del self._cache[next(iter(self._cache))]
 
-    def _load(self, name: str) -> Held:
-        stream = existing(self._history.store, name)
-        model = stream.config.models[-1]
+    def _load(self, name: str) -> Cached:
         try:
-            engine = self._models.version(model.name, model.version, self._wait)
-        except NotFound as error:
-            raise Conflict(
-                f"Stream {name!r} runs on version {model.version} of the model {model.name!r}, which this replica has "
-                f"not kept. Give every replica the same --data, restore the bundle, or PUT /v1/streams/{name}.",
-                "model_unavailable",
-            ) from error
-        start = max(stream.cursor.final - engine.card.history, stream.config.origin)
-        return Held(
-            stream, Window(start, self._history.raw(stream, start, max(stream.cursor.ends), self._wait)), engine, {}
-        )
+            stream = existing(self._history.store, name)
+            model = stream.config.models[-1]
+            engine = self._models.of_stream(name, model.name, model.version, self._wait)
+            start = max(stream.cursor.final - engine.card.history, stream.config.origin)
+            rows = self._history.raw(stream, start, max(stream.cursor.ends), self._wait)
+        except Conflict as error:  # What is stored cannot be read. The frame is not to blame.
+            raise Unavailable(str(error), error.code) from error
+        return Cached(stream, Window(start, rows), engine)
 
     def _reply(self, stream: Stream, receipt: Receipt | VsensorError, parts: Sequence[Results]) -> Outcome:
         if isinstance(receipt, VsensorError):
             return receipt
         stored, start, stop = receipt
-        if start == stop:
-            return Reply(stored, stream.config.names, Results.blank(0, len(stream.config.names), start))
-        if parts and parts[-1].index <= start:
-            return Reply(stored, stream.config.names, parts[-1].between(start, stop))
         try:
+            if start == stop:
+                return Reply(stored, stream.config.names, Results.blank(0, len(stream.config.names), start))
+            if parts and parts[-1].index <= start and stop <= parts[-1].stop:
+                return Reply(stored, stream.config.names, parts[-1].between(start, stop))
             return Reply(stored, stream.config.names, self._history.results(stream, start, stop))
         except VsensorError as error:
             return error
+        except Exception:  # The batch is committed, so it must not be tried again.
+            return self._failed(stream.name)

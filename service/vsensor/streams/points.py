@@ -1,54 +1,88 @@
 """Samples that each have their own time, as line protocol brings them, cut into frames."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from vsensor.core.results import Floats, Integers
-from vsensor.errors import NotFound, TooLarge, VsensorError, listed
+from vsensor.errors import TooLarge, VsensorError
 from vsensor.store.records import Config
-from vsensor.streams.frames import MAX_FRAME_CELLS, Field, Frame, Points
-from vsensor.streams.placing import WHOLE_ROW
+from vsensor.streams.arrival import WHOLE_ROW
+from vsensor.streams.draft import Draft
+from vsensor.streams.fields import by_channel, is_at_rate
+from vsensor.streams.frames import MAX_FRAME_CELLS, Evidence, Frame, Points, Samples
 
 _RUN_ROWS, _MAX_RUNS = 2000, 1000
+_STEP_ROWS = 3  # So many points that come over earlier ones show a step of the clock, and not a repeated stamp.
+_LONE_POINT_S = 2
 _Channels = dict[str, tuple[Integers, Floats]]
 
 
-def frames_of(points: Points, config: Config) -> list[Frame]:
-    """In order of time. A field that is no channel's is passed over."""
+class Cut(NamedTuple):
+    frames: list[Frame]  # In the order in which to store them.
+    faults: list[VsensorError]  # Why some points are in no frame.
+    notes: list[tuple[str, str]]  # A channel, and what the log should say of its points.
+
+
+def frames_of(points: Points, draft: Draft) -> Cut:
+    """What is wrong with one point, channel or logger keeps no other's points out."""
+    config = draft.config
+    cut = Cut([], [VsensorError(points.fault, "bad_frame")] if points.fault else [], [])
     if points.tick_ns > 1e9 / config.rate_hz * (1 + 1e-9):
-        raise _too_coarse(config, f"their precision is {points.tick_ns / 1e6:g} ms")
-    frames = [frame for group in _by_clock(_channels(points, config)) for frame in _runs(*group, config)]
-    return sorted(frames, key=lambda frame: frame.time_ms or 0)
+        return Cut([], [_too_coarse(config, f"their precision is {points.tick_ns / 1e6:g} ms")], [])
+    before_step, after_step = dict[str, Samples](), dict[str, Samples]()
+    for name, fields in by_channel(points, draft, cut.faults).items():
+        cut.faults.extend(VsensorError(samples.fault, "bad_frame") for samples in fields if samples.fault)
+        stamps = np.concatenate([samples.stamps for samples in fields])
+        values = np.concatenate([samples.values for samples in fields])
+        step = _step_back(stamps, values, config.rate_hz)
+        before_step[name] = Samples(stamps[:step], values[:step])
+        after_step[name] = Samples(stamps[step:], values[step:])
+    for part in (before_step, after_step):
+        frames: list[Frame] = []
+        for axis, members in _by_clock(_in_order(part, config, cut)):
+            try:
+                frames.extend(_runs(axis, members, config))
+            except VsensorError as error:
+                cut.faults.append(error)
+        cut.frames.extend(sorted(frames, key=lambda frame: frame.time_ms or 0))
+    return cut
 
 
-def _channels(points: Points, config: Config) -> _Channels:
-    parts, siblings = defaultdict(list), Counter(field.series for field in points.fields)
-    for field, samples in points.fields.items():
-        if name := _channel(field, siblings[field.series] == 1, config):
-            parts[name].append(samples)
-    if points.fields and not parts:
-        raise NotFound(
-            f"No field, tag or measurement names a channel. The fields are {listed(f.key for f in points.fields)}, "
-            f"and the stream's channels are {listed(config.names, 40)}.",
-            "unknown_channel",
-        )
-    channels = {}
-    for name, found in parts.items():
-        stamps, values = (np.concatenate(arrays) for arrays in zip(*found, strict=True))
-        times, firsts, same = np.unique(stamps, return_index=True, return_inverse=True)
-        if 2 * len(times) < len(stamps) or not np.array_equal(values[firsts][same], values, equal_nan=True):
-            raise _too_coarse(config, f"several samples of {name!r} have the same one")
-        channels[name] = times, values[firsts]
-    return channels
+def set_aside(values: Floats) -> str:
+    """For the log, which keeps the values."""
+    return f"Points had the stamps of others, so these values have no row: {' '.join(map(str, values))}."
 
 
-def _channel(field: Field, is_alone: bool, config: Config) -> str | None:
-    """The field's key, or for a plain value, a tag's value or the measurement."""
-    names = [field.key, *(field.labels if is_alone or field.key == "value" else ())]
-    names += [f"{label}{joint}{field.key}" for label in field.labels for joint in "._"]
-    return next((name for name in names if name in config.columns), None)
+def _step_back(stamps: Integers, values: Floats, rate_hz: float) -> int:
+    """The place of the first point after the logger's clock stepped back over earlier ones, or else their number."""
+    descents = np.flatnonzero(np.diff(stamps) < -(_STEP_ROWS - 1) * 1e9 / rate_hz) + 1
+    if len(descents):
+        order = np.argsort(stamps, kind="stable")
+        earlier, later = np.sort([order[:-1], order[1:]], axis=0)
+        same_row = np.diff(stamps[order]) <= 0.5e9 / rate_hz
+        differ = values.view(np.uint32)[earlier] != values.view(np.uint32)[later]
+        over = later[same_row & differ & (later - earlier >= _STEP_ROWS)]
+        if len(over) >= _STEP_ROWS and descents[0] <= over.min():
+            return int(descents[descents <= over.min()][-1])
+    return len(stamps)
+
+
+def _in_order(channels: dict[str, Samples], config: Config, cut: Cut) -> _Channels:
+    """Of two points with one stamp the last is kept, as in InfluxDB."""
+    ordered = {}
+    for name, (stamps, values, *_) in channels.items():
+        times, from_end, place = np.unique(stamps[::-1], return_index=True, return_inverse=True)
+        kept = values[::-1][from_end]
+        replaced = values[values.view(np.uint32) != kept.view(np.uint32)[place[::-1]]]
+        if len(replaced) > max(len(times) // 2, 1) or len(stamps) > 2 * len(times) + 2:
+            cut.faults.append(_too_coarse(config, f"several samples of {name!r} have the same one"))
+        elif len(times):
+            ordered[name] = times, kept
+            if len(replaced):
+                cut.notes.append((name, set_aside(replaced)))
+    return ordered
 
 
 def _by_clock(channels: _Channels) -> list[tuple[Integers, _Channels]]:
@@ -70,10 +104,10 @@ def _runs(axis: Integers, members: _Channels, config: Config) -> Iterator[Frame]
     if len(axis) * len(config.channels) > MAX_FRAME_CELLS:
         raise TooLarge(f"A write to this stream may have {MAX_FRAME_CELLS // len(config.channels)} rows.", "too_large")
     rows = (axis - axis[0]) * (config.rate_hz / 1e9)
-    if len(rows) >= 20 and not 0.7 < (step := np.median(np.diff(rows))) < 1.4:
+    if len(rows) >= 20 and not is_at_rate(axis, config.rate_hz):
         raise VsensorError(
-            f"The points come at {config.rate_hz / step:.4g} Hz, but the stream runs at {config.rate_hz:g} Hz. "
-            "Check `precision`, and the logger's rate.",
+            f"The points come at {config.rate_hz / np.median(np.diff(rows)):.4g} Hz, but the stream runs at "
+            f"{config.rate_hz:g} Hz. Check `precision`, and the logger's rate.",
             "bad_frame",
         )
     names, shape = np.array(list(members), object), (len(axis), len(members))
@@ -88,10 +122,19 @@ def _runs(axis: Integers, members: _Channels, config: Config) -> Iterator[Frame]
         run = slice(start, start + (astray[0] if len(astray) else len(ahead)))
         sent, first, last = ~absent[run].all(axis=0), int(axis[start]), int(axis[run.stop - 1])
         holes = absent[run, sent] if absent[run, sent].any() else None
-        yield Frame(tuple(names[sent]), values[run, sent], None, first / 1e6, (last - first) / 1e6, holes)
+        evidence = _evidence(rows, run, config)
+        yield Frame(tuple(names[sent]), values[run, sent], None, first / 1e6, (last - first) / 1e6, holes, evidence)
         if (start := run.stop) == len(axis):
             return
     raise TooLarge(f"The points have more than {_MAX_RUNS} gaps. Split the write.", "too_large")
+
+
+def _evidence(rows: Floats, run: slice, config: Config) -> Evidence:
+    """Points that follow each other bear each other out. A last one far from all the others may have a stray stamp."""
+    if run.stop - run.start > 1:
+        return "confirmed"
+    is_last_of_many = 0 < run.start == len(rows) - 1
+    return "disputed" if is_last_of_many and rows[-1] - rows[-2] > _LONE_POINT_S * config.rate_hz + 2 else "single"
 
 
 def _too_coarse(config: Config, sign: str) -> VsensorError:

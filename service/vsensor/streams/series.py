@@ -1,15 +1,17 @@
 """One channel over a range of time, as rows or as buckets that lose no peak."""
 
 import math
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from vsensor.archive.overview import MAX_READ_ROWS, Overview
-from vsensor.core.results import BAND_SIGMAS, HEALTHS, MEASURED, OK, SOURCES, SUSPECT, VIRTUAL, Integers
+from vsensor.core.results import BAND_SIGMAS, HEALTHS, MEASURED, OK, SOURCES, SUSPECT, UNCHECKED, VIRTUAL, Integers
 from vsensor.core.summaries import SIZES, UNSTORED, Summaries, joined, labels_of, merge, value_of
 from vsensor.errors import TooLarge, VsensorError
-from vsensor.store.records import Stream
+from vsensor.recordings.filled import Filled
+from vsensor.store.records import Config, Stream
 
 Columns = dict[str, Any]
 MAX_POINTS = 100_000
@@ -41,6 +43,11 @@ def series(
         raise TooLarge(f"The range has more than {MAX_STORED_ROWS:,} stored rows. Narrow it.", "too_large")
     edges, size = _buckets(start, stop, max_points)
     buckets = _filled(overview, stream, column, runs, edges, stop, size)
+    times, rows = config.times_ms(edges) if len(edges) else [], np.diff(edges, append=stop)
+    if chart and (silent_ms := _silent_from(stream, from_ms, to_ms)) is not None:
+        # Grafana draws the last row's state up to the right edge, so a stream that has stopped must end on a gap.
+        times, rows, edges = [*times, silent_ms], np.append(rows, 0), np.append(edges, stream.cursor.final)
+        buckets = joined([buckets, UNSTORED[None]])
 
     # A bucket shows a real sample, the farthest from its mean: the mean of a vibration would read as rest.
     low, high = value_of(buckets["low"]), value_of(buckets["high"])
@@ -48,7 +55,7 @@ def series(
     value, (source, health) = value_of(shown), labels_of(buckets)
     models = np.where(buckets["count"], shown["model"], config.model_places(edges))
     columns = {
-        "time": config.times_ms(edges) if len(edges) else [],
+        "time": times,
         "value": value,
         **{field: shown[field] for field in ("measured", "estimate", "sigma")},
         "source": SOURCES[source],
@@ -56,10 +63,11 @@ def series(
         "model": np.array([span.version for span in config.models], object)[models],
     }
     if chart or len(edges) < stop - start:
-        columns |= {"min": low, "max": high}
+        columns |= {"min": low, "max": high, "rows": rows.tolist()}
     if chart:
         lines = {
             "ok": (source == MEASURED) & (health == OK),
+            "unchecked": health == UNCHECKED,
             "suspect": health == SUSPECT,
             "virtual": source == VIRTUAL,
         }
@@ -69,6 +77,32 @@ def series(
             columns |= {"band_low": shown["estimate"] - reach, "band_high": shown["estimate"] + reach}
         columns["health_code"] = health.tolist()
     return columns
+
+
+def row_series(config: Config, pieces: Iterable[Filled]) -> Iterator[Columns]:
+    """An export of one channel in the columns of `series`. The first part has no rows, so there is always one."""
+    yield {key: [] for key in ("time", "value", "measured", "estimate", "sigma", "source", "health", "model")}
+    for piece in pieces:
+        ((value, measured, cells),) = piece.results.by_channel()
+        yield {
+            "time": config.times_ms(piece.rows),
+            "value": value,
+            "measured": measured,
+            "estimate": cells["estimate"],
+            "sigma": cells["sigma"],
+            "source": SOURCES[cells["source"]],
+            "health": HEALTHS[cells["health"]],
+            "model": [piece.version] * len(value),
+        }
+
+
+def _silent_from(stream: Stream, from_ms: float | None, to_ms: float | None) -> float | None:
+    """Where in a range the rows stop, if it runs on for longer than the stream may be quiet."""
+    config = stream.config
+    if config.start_ms is None or to_ms is None:
+        return None
+    (end_ms,) = config.times_ms([stream.cursor.final])
+    return max(end_ms, from_ms or end_ms) if to_ms - end_ms > config.stale_seconds * 1000 else None
 
 
 def rows_between(stream: Stream, start: int, from_ms: float | None, to_ms: float | None) -> tuple[int, int]:

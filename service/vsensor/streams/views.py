@@ -5,7 +5,9 @@ from typing import Any
 
 from vsensor.archive.history import History
 from vsensor.core.results import HEALTHS, MISSING, SOURCES, Results
-from vsensor.store.records import Offset, Stream
+from vsensor.store.clocks import Offset
+from vsensor.store.records import Stream
+from vsensor.streams.waiting import wait_rows
 
 Row = dict[str, Any]
 _LIVE_CELLS = 8192  # Keeps a watcher's message under the 1 MB at which common clients give up.
@@ -27,6 +29,7 @@ def describe(stream: Stream) -> Row:
             "changed": config.times_ms([episode.row])[0] if episode else None,
             "index_offset": offset.index,
             "time_offset_ms": offset.time_ms,
+            "field": config.fields[name].field if name in config.fields else None,
         }
 
     begun = cursor.final > cursor.first
@@ -38,6 +41,7 @@ def describe(stream: Stream) -> Row:
         "rate_hz": config.rate_hz,
         "band_hz": config.models[-1].band_hz,
         "wait_seconds": config.wait_seconds,
+        "learned_wait_seconds": wait_rows(config, cursor) / config.rate_hz if config.learns_wait else None,
         "stale_seconds": config.stale_seconds,
         **_freshness(stream),
         "start": None if config.start_ms is None else config.times_ms([0])[0],

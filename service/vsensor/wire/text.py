@@ -1,5 +1,6 @@
 """The JSON form, and CSV."""
 
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -81,11 +82,13 @@ def dumps(content: Any) -> bytes:
     return orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
-def encode_csv(columns: dict[str, Any]) -> str:
+def encode_csv(parts: Iterable[dict[str, Any]]) -> Iterator[bytes]:
     """A series, which has no text of a user's. `utc` repeats its `time` in a form that spreadsheets read as a date."""
-    moments = np.datetime_as_string(np.rint(columns["time"]).astype(np.int64).view("datetime64[ms]")).tolist()
-    cells = {
-        name: column if name in ("source", "health", "model") else number_cells(column)
-        for name, column in columns.items()
-    } | {"utc": [moment.replace("T", " ") for moment in moments]}
-    return "".join(",".join(row) + "\r\n" for row in [cells, *zip(*cells.values(), strict=True)])
+    for number, columns in enumerate(parts):
+        moments = np.datetime_as_string(np.rint(columns["time"]).astype(np.int64).view("datetime64[ms]")).tolist()
+        cells = {
+            name: column if name in ("source", "health", "model") else number_cells(column)
+            for name, column in columns.items()
+        } | {"utc": [moment.replace("T", " ") for moment in moments]}
+        rows = [*[cells] * (number == 0), *zip(*cells.values(), strict=True)]
+        yield "".join(",".join(row) + "\r\n" for row in rows).encode()

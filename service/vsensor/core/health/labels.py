@@ -17,6 +17,7 @@ from vsensor.core.results import (
     OUT_OF_RANGE,
     STUCK,
     SUSPECT,
+    UNCHECKED,
     VIRTUAL,
     Flags,
     Floats,
@@ -73,7 +74,7 @@ def label(
 
 
 def label_late(results: Results, valid: Sequence[tuple[float, float] | None]) -> None:
-    """Serve the samples that came after their rows were final, in place, unless they are absurd.
+    """Serve the samples that came after their rows were final, in place, as unchecked unless they are absurd.
 
     With no test of the signal to go by, a marker is believed only where the estimate is near it.
     """
@@ -85,4 +86,6 @@ def label_late(results: Results, valid: Sequence[tuple[float, float] | None]) ->
             np.abs(measured - cells["estimate"].astype(float)) < _REACH_SIGMAS * cells["sigma"].astype(float)
         )
         absurd = late & ((measured < low) | (measured > high) | doubted)
-        cells["source"][late & ~absurd], cells["health"][late], cells["health"][absurd] = MEASURED, OK, OUT_OF_RANGE
+        cells["source"][late & ~absurd] = MEASURED
+        cells["health"][late] = UNCHECKED
+        cells["health"][absurd] = OUT_OF_RANGE
