@@ -7,9 +7,14 @@ x-tokens: &tokens # Empty ones are generated at the first start, and kept in the
 services:
   vsensor:
     build: .
+    entrypoint:
+      - sh
+      - -ec
+      - VSENSOR_REDIS="redis://:$$(cat /redis-secret/password)@redis:6379" exec vsensor "$$@"
+      - sh
+    command: [serve]
     environment:
       <<: *tokens
-      VSENSOR_REDIS: redis://redis:6379
       VSENSOR_MODELS: /models
       VSENSOR_WORKERS: # These have the values that the shell or .env gives them, if any.
       VSENSOR_RETENTION:
@@ -26,6 +31,7 @@ services:
       - ${VSENSOR_MODELS:-./models}:/models:ro
       - data:/data
       - tokens:/tokens
+      - redis-secret:/redis-secret:ro
     networks: [default, store]
     depends_on:
       redis:
@@ -39,16 +45,30 @@ services:
 
   redis:
     image: docker.io/library/redis:7.4-alpine
+    # A Linux host reaches every container, so Redis needs a password. It is generated at the first start, and given
+    # on standard input, since the host's users can read a command line.
+    entrypoint:
+      - sh
+      - -ec
+      - |
+        secret=/redis-secret/password
+        [ -s $$secret ] || (umask 077; od -An -N32 -tx1 /dev/urandom | tr -d ' \n' > $$secret)
+        chown 10001 $$secret
+        exec docker-entrypoint.sh "$$@" - <<END
+        requirepass $$(cat $$secret)
+        END
+      - sh
     command: [
       redis-server, --appendonly, "yes", --appendfsync, always, --save, "", --rdbcompression, "no",
       --maxmemory, "${VSENSOR_REDIS_MEMORY:-2gb}",
     ]
     volumes:
       - redis:/data
+      - redis-secret:/redis-secret
     networks: [store]
     healthcheck:
       # While it loads its files, Redis answers with an error and redis-cli still exits with 0.
-      test: [CMD-SHELL, redis-cli ping | grep -q PONG]
+      test: [CMD-SHELL, REDISCLI_AUTH=$$(cat /redis-secret/password) redis-cli ping | grep -q PONG]
       interval: 2s
       timeout: 2s
       start_period: 5m
@@ -75,7 +95,17 @@ services:
       - -ec
       - |
         export VSENSOR_READ_TOKEN="$${VSENSOR_READ_TOKEN:-$$(cat /tokens/read)}"
-        GF_SECURITY_ADMIN_PASSWORD="$$VSENSOR_READ_TOKEN" exec /run.sh
+        secret=/var/lib/grafana/admin-password
+        if [ ! -s $$secret ]; then
+          (umask 077; od -An -N16 -tx1 /dev/urandom | tr -d ' \n' > $$secret.new)
+          # Grafana reads the variable below only when it makes its database.
+          if [ -e /var/lib/grafana/grafana.db ]; then
+            grafana cli --homepath "$$GF_PATHS_HOME" --configOverrides cfg:default.paths.data=/var/lib/grafana \
+              admin reset-admin-password --password-from-stdin < $$secret.new
+          fi
+          mv $$secret.new $$secret
+        fi
+        GF_SECURITY_ADMIN_PASSWORD="$$(cat $$secret)" exec /run.sh
     environment:
       VSENSOR_READ_TOKEN: ${VSENSOR_READ_TOKEN:-}
       GF_PLUGINS_PREINSTALL_SYNC: yesoreyeram-infinity-datasource
@@ -94,10 +124,11 @@ services:
 
 networks:
   store:
-    internal: true # Redis has no password, so only the service can reach it.
+    internal: true
 
 volumes:
   data:
   grafana:
   redis:
+  redis-secret:
   tokens:

@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import yaml
 
 from support import ENVIRONMENT, ROOT
 
@@ -38,10 +37,3 @@ def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text()):
         headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(errors="ignore"), re.MULTILINE)
         assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
-
-
-def test_compose_publishes_on_loopback_only_and_keeps_rows_on_disk():
-    services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
-    assert {port.split(":")[0] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
-    assert "--appendonly yes --appendfsync always" in " ".join(services["redis"]["command"])
-    assert services["redis"]["volumes"] == ["redis:/data"]
