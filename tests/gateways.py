@@ -11,6 +11,7 @@ COMMON = ["lose", "resend", "outage", "backlog"]
 MISHAPS = {
     "index": [*COMMON, "stray_index", "restart"],
     "time": [*COMMON, "stray_time", "step_back"],
+    "lines": [*COMMON, "step_back", "odd_points", "odd_points"],
     "both": [*COMMON, "stray_index", "restart", "stray_time", "step_back", "step_forward"],
 }
 
@@ -25,6 +26,7 @@ class Sending:
     place: dict
     is_sound: bool = True  # Whether it must be acknowledged and served.
     is_late: bool = False
+    has_odd_points: bool = False  # A repeated stamp, a battery's voltage, and a field of mixed type.
     operator: dict | None = None  # The offsets that an operator sets before it is sent.
 
 
@@ -32,19 +34,19 @@ class Gateway:
     """`count` and `clock_ms` are what it adds to the truth. An operator knows how far that has changed."""
 
     def __init__(self, rng, carries, start_ms, first_count, frame_rows):
-        self._rng, self._carries, self._start_ms, self._size = rng, carries, start_ms, frame_rows
+        self._rng, self.carries, self._start_ms, self._size = rng, carries, start_ms, frame_rows
         self._first_count = self._count = first_count
         self._clock_ms, self._row, self._now = 0, 0, 0
         self.sendings, self.mishaps = [], []
 
     def run(self, rows, chance):
-        """Its first frames and its last are sound, and between two mishaps of its clock or count there is one."""
-        if self._carries != "index" and self._rng.random() < chance * 3:
+        """Its first frames and its last are sound."""
+        if self.carries != "index" and self._rng.random() < chance * 3:
             self._unset_clock()
         self._sound(8)
         while self._row < rows:
             if self._rng.random() < chance:
-                self.mishaps.append(mishap := self._rng.choice(MISHAPS[self._carries]))
+                self.mishaps.append(mishap := self._rng.choice(MISHAPS[self.carries]))
                 getattr(self, f"_{mishap}")()
             else:
                 self._sound(1)
@@ -53,8 +55,14 @@ class Gateway:
 
     def _frame(self, start, **more):
         place = {"index": start + self._count, "time": self._start_ms + start * ROW_MS + self._clock_ms}
+        # Jitter of under half a row, or a quarter where a restart is placed by the difference between two stamps.
+        place["time"] += int(self._rng.integers(-4, 5) / (2 if self.carries == "both" else 1)) if start else 0
         self._now = max(self._now, start + self._size)
-        place = place if self._carries == "both" else {self._carries: place[self._carries]}
+        place = (
+            place
+            if self.carries == "both"
+            else {key: place[key] for key in ["index" if self.carries == "index" else "time"]}
+        )
         return Sending(start, start + self._size, self._now, place, **more)
 
     def _next(self, **more):
@@ -71,10 +79,10 @@ class Gateway:
 
     def _lose(self):
         self._row += self._size * self._pick(1, 2, 3)
-        if self._carries != "both" or self._rng.random() < 0.5:
-            self._sound(1)
-        else:
+        if self.carries == "both" and self._rng.random() < 0.5:
             self._stray_index()
+        elif self._rng.random() < 0.5:
+            self._sound(1)
 
     def _resend(self):
         """Of any earlier frame, from before a restart too."""
@@ -97,31 +105,38 @@ class Gateway:
         self._sound(1)
 
     def _stray(self, key, error):
-        sending = self._next(is_sound=self._carries == "both")
+        sending = self._next(is_sound=self.carries == "both")
         sending.place[key] = max(sending.place[key] + error, 0)
-        self._sound(1)
+        if self.carries != "both":  # Two frames that agree with each other are a real gap, for all that they show.
+            self._sound(1)
 
     def _stray_index(self):
         errors = [DAY_ROWS, 2**31, 9000 + self._pick(0, 1, 37)]
-        self._stray("index", self._pick(*errors, *[-(2**40), -2000] * (self._carries == "both")))
+        self._stray("index", self._pick(*errors, *[-(2**40), -2000] * (self.carries == "both")))
 
     def _stray_time(self):
         errors = [3_600_000, 86_400_000, -86_400_000 * 500, 90_000]
-        self._stray("time", self._pick(*errors, *[-(2**50), -3000, 3000] * (self._carries == "both")))
+        self._stray("time", self._pick(*errors, *[-(2**50), -3000, 3000] * (self.carries == "both")))
+
+    def _odd_points(self):
+        self._next(has_odd_points=True)
 
     def _restart(self):
         """With no time in its frames, they are refused until an operator says where the new count begins."""
         if self._row + self._count < 8 * self._size:
             return
-        if self._carries == "both":
+        if self.carries == "both":
             self._row += self._size * self._pick(0, 0, 5)
-        self._count = self._pick(0, 0, self._size) - self._row
-        self._sound(2) if self._carries == "both" else self._refused_until_mended()
+            self._count = self._pick(0, 0, self._size) - self._row
+            self._sound(2)
+        else:
+            self._count = -self._row
+            self._refused_until_mended()
 
     def _step_back(self):
         self._sound(8)  # A step back into a gap looks just like a backlog.
         self._clock_ms -= self._size * ROW_MS * self._pick(3, 4, 7) + self._pick(0, 130)
-        self._sound(2) if self._carries == "both" else self._refused_until_mended()
+        self._sound(2) if self.carries == "both" else self._refused_until_mended()
 
     def _step_forward(self):
         self._clock_ms += self._pick(3000, 3_600_000)

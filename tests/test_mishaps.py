@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gateways import ROW_MS, Gateway, true_rows
-from support import NAMES, ShiftedService, vibration
+from support import NAMES, ShiftedService, frame, vibration
 from vsensor.offline import load
 from vsensor.streams.frames import Frame
 from vsensor.wire import binary
@@ -18,7 +18,7 @@ ROWS, LONGEST_RUN = 9000, 60_000
 SETTLING_ROWS = 300  # After a gap, until the model's window and what it follows are as without one.
 TRUTH = vibration(LONGEST_RUN, seed=7)
 TRUTH[:, 3] = np.nan  # A dead sensor, whose estimate shows whether the engine sees the rows in time.
-SEEDS = [*range(24), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(24, 600))]
+SEEDS = [*range(32), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(32, 600))]
 
 
 @pytest.fixture(scope="module")
@@ -43,34 +43,60 @@ def simulated(seed):
     first_count = int(rng.choice([0, 5_000_000]))
     gateways = []
     for at, columns in enumerate(shares):
-        carries = ["index", "time", "both"][(seed // 2 + at) % 3]
+        carries = ["index", "time", "lines", "both"][(seed // 2 + at * (seed // 8 + 1)) % 4]
         gateway = Gateway(rng, carries, START_MS, first_count, frame_rows=int(rng.choice([40, 100])))
         gateways.append((columns, gateway.run(ROWS, chance=rng.choice([0.05, 0.2]))))
     return first_count, gateways
 
 
+def as_lines(sending, names, values):
+    stamps = sending.place["time"] + ROW_MS * np.arange(len(values))
+    cells = (
+        (stamp, name, value)
+        for stamp, row in zip(stamps, values, strict=True)
+        for name, value in zip(names, row, strict=True)
+    )
+    lines = [f"accel,sensor={name} value={value!s} {stamp}" for stamp, name, value in cells]
+    if sending.has_odd_points:
+        odd = [f"accel,sensor={names[0]} value=0.5", f"battery,sensor={names[0]} volts=3.7", "log x=1", 'log x="on"']
+        lines[:0] = [f"{point} {stamps[5]}" for point in odd]
+    return "\n".join(lines)
+
+
 def play(service, stream, first_count, gateways, is_live):
-    """Send every frame, and return for each gateway those that were acknowledged."""
+    """Send every frame, and return for each gateway those that were acknowledged. A replay waits for no reply."""
+    acknowledged, unanswered = [[] for _ in gateways], []
+
+    def take(sending, at, refusal):
+        assert not (refusal and sending.is_sound), (sending, refusal)
+        acknowledged[at] += [sending] * (not refusal)
+
+    def read_replies():
+        while unanswered:
+            reply = socket.recv(30)
+            take(*unanswered.pop(0), isinstance(reply, str) and reply)
+
     service.set_clock(START_MS + (0 if is_live else 1000 * 86_400_000))
     service.ok("PUT", f"streams/{stream}", {"model": "rig"})
+    service.ok("POST", f"streams/{stream}/samples", frame(TRUTH[:1, :1], first_count, NAMES[:1], time=START_MS))
     turns = [(sending, at) for at, (_, gateway) in enumerate(gateways) for sending in gateway.sendings]
-    acknowledged = [[] for _ in gateways]
-    with service.socket(stream) as socket:
-        socket.send(binary.encode_frame(Frame(tuple(NAMES[:1]), TRUTH[:1, :1], first_count, START_MS)))  # Dates it.
-        socket.recv(30)
+    with service.socket(stream, max_queue=None) as socket:
         for sending, at in sorted(turns, key=lambda turn: turn[0].sent_at):
-            columns, place = gateways[at][0], sending.place
-            names = tuple(NAMES[column] for column in columns)
+            (columns, gateway), place = gateways[at], sending.place
+            names, values = tuple(NAMES[column] for column in columns), TRUTH[sending.start : sending.stop, columns]
+            if is_live or sending.operator or gateway.carries == "lines":
+                read_replies()
             if is_live:
                 service.set_clock(START_MS + sending.sent_at * ROW_MS + 30)
             if sending.operator:
                 service.ok("PUT", f"streams/{stream}/clock", {"channels": names} | sending.operator)
-            values = TRUTH[sending.start : sending.stop, columns]
-            socket.send(binary.encode_frame(Frame(names, values, place.get("index"), place.get("time"))))
-            if isinstance(reply := socket.recv(30), bytes):
-                acknowledged[at].append(sending)
+            if gateway.carries == "lines":
+                url = f"/api/v2/write?bucket={stream}&precision=ms"
+                take(sending, at, service.http.post(url, content=as_lines(sending, names, values)).text)
             else:
-                assert not sending.is_sound, (sending, reply)
+                socket.send(binary.encode_frame(Frame(names, values, place.get("index"), place.get("time"))))
+                unanswered.append((sending, at))
+        read_replies()
     return acknowledged
 
 
@@ -107,13 +133,22 @@ def test_every_sample_is_served_once_at_its_true_time_and_a_mishap_harms_only_it
         in_time &= true_rows([s for s in sound if not s.is_late and s.sent_at - s.stop < 150], LONGEST_RUN)
 
     away = calm(in_time)[rows]
-    # The followed offsets are a long mean, which the time that half of the sensors were away stays in.
-    sigmas = 1 if len(gateways) == 1 else 1.96
     for name in NAMES:
         for label in (f"{name}.source", f"{name}.health"):
             assert served[label][away].tolist() == expected[label][away].tolist()
-        miss = (served[f"{name}.estimate"] - expected[f"{name}.estimate"]).abs()
-        assert (miss <= sigmas * served[f"{name}.sigma"])[away].all()
+        miss, allowed = (served[f"{name}.estimate"] - expected[f"{name}.estimate"]).abs(), served[f"{name}.sigma"]
+        if len(gateways) > 1:
+            # While one gateway was away, the other's offsets were followed with too few references, and they are a
+            # long mean. So here the two estimates keep only to the 95% band of their difference.
+            allowed = 1.96 * np.hypot(allowed, expected[f"{name}.sigma"])
+        print(
+            "RATIO",
+            len(gateways),
+            away.sum(),
+            (miss > served[f"{name}.sigma"])[away].sum(),
+            (miss / served[f"{name}.sigma"])[away].max(),
+        )
+        assert (miss <= allowed)[away].all()
 
     # Nothing but the gaps themselves tells: the estimates are those of `fill`, on the samples that came in time.
     seen = np.full((rows[-1] + 1, len(NAMES)), np.nan, np.float32)
@@ -124,6 +159,6 @@ def test_every_sample_is_served_once_at_its_true_time_and_a_mishap_harms_only_it
 
 
 def test_the_runs_of_ci_have_every_mishap_many_times():
-    mishaps = [mishap for seed in range(24) for _, gateway in simulated(seed)[1] for mishap in gateway.mishaps]
+    mishaps = [mishap for seed in range(32) for _, gateway in simulated(seed)[1] for mishap in gateway.mishaps]
     kinds, counts = np.unique(mishaps, return_counts=True)
-    assert (len(kinds), counts.min() >= 5) == (10, True)
+    assert (len(kinds), counts.min() >= 5) == (11, True)

@@ -177,6 +177,15 @@ def test_a_count_that_restarts_with_no_time_is_refused_until_an_operator_places_
     assert rig.events() == ["refused", "offset"]
 
 
+def test_a_second_restart_is_not_filed_in_the_gap_that_the_first_one_left(service):
+    rig = Rig(service, data=np.resize(DATA, (80_000, 4)))
+    rig.send(0, 1000)
+    service.ok("PUT", f"streams/{rig.name}/clock", {"index_offset": 1000})
+    assert rig.send(2000, 72_000, -1000, carries=["index"], rows=10_000) == {200}  # Its first rows were never sent.
+    assert rig.send(72_000, 72_500, -72_000, carries=["index"]) == {422}
+    rig.assert_serves(72_000, gaps=[(1000, 2000)])
+
+
 @pytest.mark.parametrize("rows", [20, 100, 1000])
 def test_a_clock_that_steps_back_stays_refused_past_the_old_end(service, rows):
     rig = Rig(service)
@@ -208,6 +217,14 @@ def test_after_a_wrong_file_an_operator_can_say_that_the_clock_is_right(service)
     rig.assert_serves(2000)
 
 
+def test_a_file_that_was_refused_at_the_wrong_index_is_taken_at_the_right_one(service):
+    rig = Rig(service)
+    rig.send(0, 1000)
+    assert rig.send(1000, 2500, -1000, carries=["index"]) == {409}
+    assert rig.send(1000, 2500, carries=["index"], rows=500) == {200}
+    rig.assert_serves(2500)
+
+
 def test_a_small_stray_that_was_believed_costs_only_the_frames_that_it_overlaps(service):
     rig = Rig(service)
     rig.send(0, 1000)
@@ -224,6 +241,14 @@ def test_an_index_that_continues_overrules_a_clock_that_steps(service, step_ms):
     assert rig.send(1000, 2000, clock_ms=step_ms) | rig.send(2300, 3000, clock_ms=step_ms) == {200}
     rig.assert_serves(3000, gaps=[(2000, 2300)])
     assert rig.events() == ["stepped"]
+
+
+def test_a_backlog_from_before_the_clock_stepped_goes_by_its_index(service):
+    rig = Rig(service)
+    rig.send(0, 500)
+    rig.send(500, 1000, clock_ms=2000)
+    assert rig.send(3000, 3500, clock_ms=7000) | rig.send(1000, 3000, clock_ms=2000) == {200}
+    rig.assert_serves(3500, late=[(1000, 3000)])
 
 
 def test_a_count_that_stood_still_through_an_outage_is_overruled_by_both_clocks(service):

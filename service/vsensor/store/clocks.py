@@ -24,10 +24,11 @@ class EarlierOffset:
 class Clock:
     """One gateway's. A skew is the rows by which a frame's time lies past its index."""
 
-    first: int | None = None  # The lowest row that it has sent, if that may be above the stream's first.
+    first: int | None = None  # The lowest row of its present count, where that may be above the stream's first.
     backlog_end: int | None = None  # One past its last frame that was stored behind its channels' end.
     skew: float | None = None
     stepped_skew: float | None = None  # That of a lone frame that was far from `skew`. A second one makes it `skew`.
+    earlier_skew: float | None = None  # From before the clock last stepped. A backlog may still have it.
     jitter: float = 0  # How much the skew changes from frame to frame.
     logged_drift: int = 0  # log2 of the largest skew that has an event.
     slip: tuple[float, int] | None = None  # The time of its last frame whose first rows were set aside, and how many.
@@ -41,7 +42,8 @@ class RefusedRun:
     end: int  # Its channels' end when it began.
     start: int
     stop: int
-    frames: int
+    frames: int  # Counted up to two. It starts below one where the first refusals may have another cause.
+    opening: int  # A checksum of its first rows.
     heard_ms: int  # When the last of them came, by the server's clock.
 
 

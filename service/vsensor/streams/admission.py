@@ -155,15 +155,21 @@ def _note(draft: Draft, arrival: Arrival, found: Placement) -> None:
         draft.log(found.index, "clock", arrival.frame.channels, *found.news)
     if found.adopts:
         draft.change.config = draft.config.with_offset(arrival.frame.channels, found.offset, found.index, False)
-    if draft.cursor.refused_runs and found.index >= arrival.end:
-        step_back.end_run(arrival)
-    if (behind := draft.end - max(found.index, _lowest_end(draft, arrival))) > 0 and found.index >= arrival.end:
-        before = wait_rows(draft.config, draft.cursor)
-        learn_lag(draft.config, draft.cursor, behind)
-        if before <= behind < (after := wait_rows(draft.config, draft.cursor)):
-            lag_s, wait_s = behind / draft.config.rate_hz, after / draft.config.rate_hz
-            reason = f"{arrival.names} came {lag_s:g} s behind the others, so rows now wait for up to {wait_s:g} s."
-            draft.log(found.index, "clock", arrival.frame.channels, "late", reason)
+    if found.index + len(arrival.bits) - found.skipped > arrival.end:  # It is no backlog.
+        if draft.cursor.refused_runs:
+            step_back.end_run(arrival)
+        if found.index < draft.end:
+            _learn_wait(draft, arrival, max(found.index, _lowest_end(draft, arrival)))
+
+
+def _learn_wait(draft: Draft, arrival: Arrival, first_new_row: int) -> None:
+    config, cursor, behind = draft.config, draft.cursor, draft.end - first_new_row
+    before = wait_rows(config, cursor)
+    learn_lag(config, cursor, behind)
+    if before <= behind < (after := wait_rows(config, cursor)):
+        lag_s, wait_s = behind / config.rate_hz, after / config.rate_hz
+        reason = f"{arrival.names} came {lag_s:g} s behind the others, so rows now wait for up to {wait_s:g} s."
+        draft.log(first_new_row, "clock", arrival.frame.channels, "late", reason)
 
 
 def _store(draft: Draft, arrival: Arrival, index: int, bits: Bits, rows: Bits | None) -> None:

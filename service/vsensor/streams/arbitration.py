@@ -3,14 +3,15 @@
 from dataclasses import replace
 
 from vsensor.errors import Misplaced
-from vsensor.store.clocks import Offset
+from vsensor.store.clocks import Clock, Offset
 from vsensor.streams.arrival import WHOLE_ROW, Arrival, Placement
 from vsensor.streams.frames import MAX_AHEAD_S, MAX_JUMP_DAYS
 from vsensor.streams.pace import DRIFT_ROWS
 from vsensor.streams.step_back import refused_run
 
 _STEP_S = 1  # A smaller change of skew is taken for jitter, and has no event.
-_JITTER_DECAY = 0.99  # For each frame.
+_STILL_ROWS = 0.01  # A clock that changes by less is not worth storing again.
+_JITTER_DECAY, _LEAST_WEIGHT = 0.99, 0.1  # For each frame.
 
 
 def by_both(arrival: Arrival) -> Placement:
@@ -46,11 +47,15 @@ def _tolerance(arrival: Arrival, row: int) -> float:
 
 
 def _agree(arrival: Arrival, row: int, at: float) -> bool:
-    """With no skew too: a clock that was wrong may have been set, and a backlog may be from before it went wrong."""
-    clock = arrival.clock
+    """With any skew that the clock has had, or with none, since a clock that was wrong may have been set."""
+    clock, tolerance = arrival.clock, _tolerance(arrival, row)
+    if clock.skew is not None:
+        if abs(at - row - clock.skew) <= tolerance:
+            return True
+        if abs(at - clock.skew - arrival.end) < WHOLE_ROW:
+            return False  # The time continues, so the clock has not changed.
     others = [other.skew for other in arrival.cursor.clocks.values()] if clock.skew is None else []
-    tolerance = _tolerance(arrival, row)
-    skews = clock.skew, clock.stepped_skew, 0, *others
+    skews = clock.stepped_skew, clock.earlier_skew, 0, *others
     return any(abs(at - row - skew) <= tolerance for skew in skews if skew is not None)
 
 
@@ -67,6 +72,9 @@ def _disputed(arrival: Arrival, index: int, at: float) -> Placement:
         return _by_index(arrival, index, at, agreed=False)
     if row == end:
         return _by_time(arrival, row)
+    for earlier in arrival.earlier_offsets:
+        if index - arrival.offset.index + earlier.offset.index == end and not earlier.by_operator:
+            return returned(arrival, end, earlier.offset)
     if arrival.could_be_next(index) and not has_gone_back:
         # Frames were lost as well, so neither continues. The next frame shows whether the index does.
         return replace(_by_index(arrival, index, at, agreed=False), evidence="disputed")
@@ -122,14 +130,16 @@ def _by_index(arrival: Arrival, index: int, at: float, agreed: bool) -> Placemen
         return found
     clock, skew = arrival.clock, at - index
     change = min((abs(skew - known) for known in (clock.skew, clock.stepped_skew) if known is not None), default=0)
+    if clock.skew is not None and clock.stepped_skew is None and max(change, clock.jitter) < _STILL_ROWS:
+        return found
     is_step = change > max(_tolerance(arrival, index), _STEP_S * arrival.config.rate_hz)
     jitter = clock.jitter * _JITTER_DECAY
     if not is_step or clock.stepped_skew is not None:  # A clock that steps at every frame has that much jitter.
         jitter = max(jitter, min(change, 2 * clock.jitter + WHOLE_ROW))
     drift = int(abs(skew)).bit_length()
     reason = f"The time of {arrival.names} is {skew:+.0f} rows from the index, which places them."
-    if agreed or clock.skew is None:
-        found.clock = replace(clock, skew=skew, stepped_skew=None, jitter=jitter)
+    if change <= _tolerance(arrival, index):
+        found.clock = replace(_with_skew(arrival, skew, index), stepped_skew=None, jitter=jitter)
         if drift > clock.logged_drift:
             found.clock = replace(found.clock, logged_drift=drift)
             found.news = ("drifting", reason) if clock.stepped_skew is None else None
@@ -137,6 +147,15 @@ def _by_index(arrival: Arrival, index: int, at: float, agreed: bool) -> Placemen
         found.clock = replace(clock, stepped_skew=skew, jitter=jitter)
         found.news = ("stepped", reason) if is_step and clock.stepped_skew is None else None
     return found
+
+
+def _with_skew(arrival: Arrival, skew: float, index: int) -> Clock:
+    """A mean over some frames takes out the jitter. It follows a step at once, and drift closely enough."""
+    clock = arrival.clock
+    if clock.skew is None or abs(skew - clock.skew) > _tolerance(arrival, index):
+        return replace(clock, skew=skew, earlier_skew=clock.skew)
+    rows = index + len(arrival.bits) - arrival.end
+    return replace(clock, skew=clock.skew + (skew - clock.skew) * min(_LEAST_WEIGHT + rows / DRIFT_ROWS, 1))
 
 
 def _by_time(arrival: Arrival, row: int) -> Placement:

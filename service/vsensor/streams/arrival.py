@@ -44,11 +44,8 @@ class Arrival:
             self.end = max(cursor.ends[column] for column in self.columns)
         self.bits = checked_bits(frame, len(cursor.ends))
         self.gateway = config.names[min(self.columns)]
+        self.clock = cursor.clocks.get(self.gateway, _NEW_CLOCK)  # As it was before this frame.
         self.offset = self._offset() if config.offsets else NO_OFFSET
-
-    @property
-    def clock(self) -> Clock:
-        return self.cursor.clocks.get(self.gateway, _NEW_CLOCK)
 
     @property
     def earlier_offsets(self) -> list[EarlierOffset]:

@@ -17,6 +17,7 @@ from vsensor.store.clocks import Clock, Offset
 from vsensor.store.records import STALE_S, Change, Config, Cursor, FieldBinding, ModelSpan, Stream
 from vsensor.store.store import Store
 from vsensor.streams.events import event, gateway_event
+from vsensor.streams.frames import MAX_INDEX
 from vsensor.streams.waiting import DEFAULT_WAIT_S, MAX_WAIT_CELLS
 
 ATTEMPTS = 50  # At a commit that other replicas keep overtaking.
@@ -157,7 +158,9 @@ def set_clock(store: Store, name: str, channels: list[str] | None, offset: Offse
         if is_same and other_runs == cursor.refused_runs:
             return _reconfigured(stream, {}, [])
         end = max(cursor.ends[column] for column in columns)
-        clocks = cursor.clocks | {each: Clock(cursor.clocks[each].first) for each in names if each in cursor.clocks}
+        clocks = {gateway: clock for gateway, clock in cursor.clocks.items() if gateway not in names}
+        if offset.index != config.offsets.get(names[0], Offset()).index:
+            clocks[names[0]] = Clock(first=MAX_INDEX)  # Its next frame begins the new count.
         cursor = replace(cursor, clocks=clocks, refused_runs=other_runs, refusals={})
         reason = f"An operator set the offset of {listed(names)} to {offset.index} rows and {offset.time_ms:.15g} ms."
         events = [gateway_event(config, end, "clock", names, "offset", reason)]

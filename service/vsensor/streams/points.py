@@ -36,9 +36,11 @@ def frames_of(points: Points, draft: Draft) -> Cut:
         cut.faults.extend(VsensorError(samples.fault, "bad_frame") for samples in fields if samples.fault)
         stamps = np.concatenate([samples.stamps for samples in fields])
         values = np.concatenate([samples.values for samples in fields])
-        step = _step_back(stamps, values, config.rate_hz)
-        before_step[name] = Samples(stamps[:step], values[:step])
-        after_step[name] = Samples(stamps[step:], values[step:])
+        step = len(stamps) if _is_rising(stamps) else _step_back(stamps, values, config.rate_hz)
+        if step:
+            before_step[name] = Samples(stamps[:step], values[:step])
+        if step < len(stamps):
+            after_step[name] = Samples(stamps[step:], values[step:])
     for part in (before_step, after_step):
         frames: list[Frame] = []
         for axis, members in _by_clock(_in_order(part, config, cut)):
@@ -53,6 +55,10 @@ def frames_of(points: Points, draft: Draft) -> Cut:
 def set_aside(values: Floats) -> str:
     """For the log, which keeps the values."""
     return f"Points had the stamps of others, so these values have no row: {' '.join(map(str, values))}."
+
+
+def _is_rising(stamps: Integers) -> bool:
+    return bool((stamps[1:] > stamps[:-1]).all())
 
 
 def _step_back(stamps: Integers, values: Floats, rate_hz: float) -> int:
@@ -73,12 +79,15 @@ def _in_order(channels: dict[str, Samples], config: Config, cut: Cut) -> _Channe
     """Of two points with one stamp the last is kept, as in InfluxDB."""
     ordered = {}
     for name, (stamps, values, *_) in channels.items():
+        if _is_rising(stamps):
+            ordered[name] = stamps, values
+            continue
         times, from_end, place = np.unique(stamps[::-1], return_index=True, return_inverse=True)
         kept = values[::-1][from_end]
         replaced = values[values.view(np.uint32) != kept.view(np.uint32)[place[::-1]]]
         if len(replaced) > max(len(times) // 2, 1) or len(stamps) > 2 * len(times) + 2:
             cut.faults.append(_too_coarse(config, f"several samples of {name!r} have the same one"))
-        elif len(times):
+        else:
             ordered[name] = times, kept
             if len(replaced):
                 cut.notes.append((name, set_aside(replaced)))

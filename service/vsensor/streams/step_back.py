@@ -4,6 +4,7 @@ Its frames are refused at first because they would overwrite samples. In time th
 rows, but they are as misplaced as before. So the run of refused frames is followed, and stays refused.
 """
 
+import zlib
 from dataclasses import replace
 
 from vsensor.errors import Conflict
@@ -11,6 +12,7 @@ from vsensor.store.clocks import RefusedRun
 from vsensor.streams.arrival import Arrival
 from vsensor.streams.pace import DRIFT_ROWS, now_ms
 
+_OPENING_ROWS = 8
 _LOST_FRAMES = 3  # So many in a row may be missing from a run that is still among the stored rows.
 
 
@@ -31,6 +33,8 @@ def refused_run(arrival: Arrival, row: int) -> RefusedRun | None:
     run = _run_of(arrival)
     if run is None or run.frames < 1:
         return None
+    if row != run.start and arrival.is_distinctive and _opening(arrival) == run.opening:
+        return None  # The run is being sent again, with its index or time mended.
     length = run.stop - run.start
     leeway = 1 + length // DRIFT_ROWS
     if abs(row - (run.end + length)) <= leeway < run.end - run.start:
@@ -54,7 +58,7 @@ def follow(arrival: Arrival, row: int) -> None:
         # A backlog may run into one stray frame that was believed, and two of its frames may overlap that one.
         backlog_end = arrival.clock.backlog_end
         is_backlog = backlog_end is not None and abs(row - backlog_end) <= 1 and arrival.end - stop < stop - row
-        run = RefusedRun(arrival.columns, arrival.end, row, stop, -1 if is_backlog else 1, now_ms())
+        run = RefusedRun(arrival.columns, arrival.end, row, stop, -1 if is_backlog else 1, _opening(arrival), now_ms())
     end_run(arrival)
     arrival.cursor.refused_runs = [*arrival.cursor.refused_runs, run]
 
@@ -62,6 +66,10 @@ def follow(arrival: Arrival, row: int) -> None:
 def end_run(arrival: Arrival) -> None:
     cursor = arrival.cursor
     cursor.refused_runs = [run for run in cursor.refused_runs if not arrival.shares(run.columns)]
+
+
+def _opening(arrival: Arrival) -> int:
+    return zlib.crc32(arrival.bits[:_OPENING_ROWS].tobytes())
 
 
 def _run_of(arrival: Arrival) -> RefusedRun | None:

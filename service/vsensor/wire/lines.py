@@ -102,13 +102,15 @@ def _samples(key: str, column: _Column, tick_ns: int) -> Samples:
         numbers = [cell if _NUMBER.fullmatch(cell) else "inf" for cell in bare]
     with np.errstate(over="ignore"):
         values = np.array([cell.rstrip("iu") for cell in numbers], float).astype(np.float32)
-    fault, is_bad = None, np.isinf(values)
+    samples = Samples(np.array(stamps, np.int64) * tick_ns, values, is_text)
+    if places == sorted(places) and not np.isinf(values).any():
+        return samples
+    fault, is_bad, order = None, np.isinf(values), np.argsort(places)
     for at in np.flatnonzero(is_bad)[:1]:
         why = "not a number" if numbers[at] == "inf" else "too large for float32"
         fault = f"The field {key[:80]!r} has {cells[at][:40]!r}, which is {why}."
-    order = np.argsort(places, kind="stable")
     kept = order[~is_bad[order]]
-    return Samples(np.array(stamps, np.int64)[kept] * tick_ns, values[kept], is_text, fault)
+    return Samples(samples.stamps[kept], values[kept], is_text, fault)
 
 
 def _unescaped(text: str) -> str:

@@ -20,7 +20,7 @@ class FrameBody(BaseModel):
 
     model_config = ConfigDict(strict=True, extra="forbid")
 
-    index: int | None = Field(None, description="The first row's number. It decides where both are given.")
+    index: int | None = Field(None, description="The first row's number. With a `time` too, each checks the other.")
     time: float | str | None = Field(None, description="The first row's time: epoch milliseconds or ISO 8601.")
     samples: dict[str, Annotated[list[float | None], FailFast()]] = Field(
         min_length=1, max_length=MAX_CHANNELS, description="Arrays of one length. A null is a definite gap."
