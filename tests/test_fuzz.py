@@ -96,4 +96,4 @@ def test_damaged_binary_frames_are_stored_or_refused(target, count):
         for path in ("latest", "events", "channels/a/series?max_points=10"):
             assert target.http.get(f"/v1/streams/s{number}/{path}").is_success
         target.ok("DELETE", f"streams/s{number}", purge="true")
-    assert codes == {"stored", "bad_frame", "conflict", "future", "unknown_channel"}
+    assert codes == {"stored", "bad_frame", "conflict", "future", "unknown_channel", "ambiguous", "clock_unset"}

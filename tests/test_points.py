@@ -74,6 +74,17 @@ def test_other_tags_may_take_a_fields_place_but_not_share_its_rows(service, stre
     assert_stored(service, stream, 300)
 
 
+def test_a_tag_that_changes_from_point_to_point_and_a_byte_order_mark_cost_nothing(service, stream):
+    for start in (0, 100):
+        rows = (
+            accel(row, row + 1, f"accel,q={row // 7 % 3},sensor={{name}} value={{value}}")
+            for row in range(start, start + 100)
+        )
+        first, *rest = (line for row in rows for line in row)
+        assert write(service, stream, [f"\ufeff{first}", *rest]).status_code == 204
+    assert_stored(service, stream, 200)
+
+
 def test_two_fields_at_the_rate_are_refused_until_an_operator_chooses(service, stream):
     rival = [f"velocity,sensor=a value=0.5 {START + 10 * row}" for row in range(300)]
     refusal = write(service, stream, accel(0, 100) + rival[:100])

@@ -7,7 +7,7 @@ stream's rate is bound to the channel, and the others are passed over from then 
 import re
 from collections import Counter, defaultdict
 from enum import IntEnum
-from itertools import combinations
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -98,31 +98,43 @@ def _named(field: Field, is_only_number: bool, config: Config) -> tuple[str, _Na
 
 
 def _chosen(name: str, found: list[_Candidate], config: Config) -> list[_Candidate]:
+    at_rate = [each for each in found if each.is_at_rate]
     if binding := config.fields.get(name):
-        return _of_binding(name, found, binding)
-    chosen = [each for each in found if each.is_at_rate]
-    chosen = chosen or [each for each in found if each.naming < _Naming.ONLY_NUMBER]
-    if _overlap(chosen):
-        chosen = [each for each in chosen if each.naming == min(other.naming for other in chosen)]
-    if _overlap(chosen):
-        raise _refusal(name, f"{listed(each.field.text for each in chosen)} all name the channel {name!r}")
-    if not chosen:
+        alike = [each for each in found if not binding.by_operator and _same_but_tags(each.field, binding.field)]
+        main = next((each for each in at_rate if each.field.text == binding.field), None)
+        if main := main or next((each for each in alike if each.is_at_rate), None):
+            return _with_other_tags(main, alike, config.rate_hz)
+        if at_rate:
+            rivals = listed(each.field.text for each in at_rate)
+            raise _refusal(name, f"{name!r} has its samples from {listed([binding.field])}, and not from {rivals}")
+        return []
+
+    plausible = at_rate or [each for each in found if each.naming < _Naming.ONLY_NUMBER]
+    if not plausible:
         text = listed([found[0].field.text])
         raise _refusal(name, f"{text} has not yet come at the stream's rate, so it may not be the samples of {name!r}")
+    if not (at_rate or _overlap(plausible)):
+        return plausible
+    main = min(plausible, key=lambda each: (each.naming, -len(each.samples.stamps)))
+    alike = [each for each in found if _same_but_tags(each.field, main.field.text)]
+    chosen = _with_other_tags(main, alike, config.rate_hz)
+    taken = {each.field for each in chosen}
+    if rivals := listed(
+        each.field.text for each in plausible if each.naming == main.naming and each.field not in taken
+    ):
+        raise _refusal(name, f"{listed([main.field.text])} names {name!r}, and so does {rivals}")
     return chosen
 
 
-def _of_binding(name: str, found: list[_Candidate], binding: FieldBinding) -> list[_Candidate]:
-    """A tag such as `host` may change, so other tags will do where they take the bound field's place."""
-    chosen = [each for each in found if each.field.text == binding.field]
-    for each in found:
-        if each.field.text == binding.field or binding.by_operator or not _same_but_tags(each.field, binding.field):
-            continue
-        fills_holes = chosen and not any(_clash(each.samples, other.samples) for other in chosen)
-        if fills_holes or (each.is_at_rate and not chosen):
-            chosen.append(each)
-    if not chosen and (rivals := [each.field.text for each in found if each.is_at_rate]):
-        raise _refusal(name, f"{name!r} has its samples from {listed([binding.field])}, and not from {listed(rivals)}")
+def _with_other_tags(main: _Candidate, alike: list[_Candidate], rate_hz: float) -> list[_Candidate]:
+    """A tag such as `host` or `quality` may change. Points with other tags count, unless they share the main's rows."""
+    chosen = [main]
+    if others := [each for each in alike if each is not main]:
+        stamps, half_row = np.sort(main.samples.stamps), 0.5e9 / rate_hz
+        for each in others:
+            before, after = (np.searchsorted(stamps, each.samples.stamps + int(side * half_row)) for side in (-1, 1))
+            if np.array_equal(before, after):
+                chosen.append(each)
     return chosen
 
 
@@ -131,19 +143,10 @@ def _same_but_tags(field: Field, text: str) -> bool:
     return bool(one and other and one[0] == other[0]) and text.endswith(f" {field.key}")
 
 
-def _clash(one: Samples, other: Samples) -> bool:
-    """Whether any point of `one` has no row to itself among those of `other`."""
-    stamps = np.unique(other.stamps)
-    if len(stamps) < 2:
-        return True
-    after = np.searchsorted(stamps, one.stamps).clip(1, len(stamps) - 1)
-    nearest = np.minimum(np.abs(one.stamps - stamps[after]), np.abs(one.stamps - stamps[after - 1]))
-    return bool((nearest < 0.7 * np.median(np.diff(stamps))).any())
-
-
 def _overlap(found: list[_Candidate]) -> bool:
-    spans = [(each.samples.stamps.min(), each.samples.stamps.max()) for each in found if len(each.samples.stamps)]
-    return any(one[0] <= other[1] and other[0] <= one[1] for one, other in combinations(spans[:64], 2))
+    """Whether any two have points in the same span of time."""
+    spans = sorted((min(each.samples.stamps), max(each.samples.stamps)) for each in found if len(each.samples.stamps))
+    return any(later[0] <= earlier[1] for earlier, later in pairwise(spans))
 
 
 def _remember(name: str, found: list[_Candidate], chosen: list[_Candidate], draft: Draft) -> None:
@@ -151,17 +154,17 @@ def _remember(name: str, found: list[_Candidate], chosen: list[_Candidate], draf
     proven = [each.field.text for each in chosen if each.is_at_rate]
     binding = draft.config.fields.get(name)
     if proven and (binding is None or binding.field not in proven):
-        binding = FieldBinding(field=proven[-1])
+        binding = FieldBinding(field=proven[0])
         draft.reconfigure(fields=draft.config.fields | {name: binding})
     others = [each for each in found if len(each.samples.stamps) and not (binding and binding.field == each.field.text)]
     if not others:
         return
-    known, taken = draft.cursor.sightings.get(name, {}), {each.field for each in chosen}
+    known, taken = dict(draft.cursor.sightings.get(name, {})), {each.field for each in chosen}
     for each in others:
         if binding and each.field not in taken and each.field.text not in known and len(known) < _MOST_SIGHTINGS:
             reason = f"{listed([each.field.text])} is passed over. The samples come from {listed([binding.field])}."
             draft.log(draft.end, "points", (name,), "passed_over", reason)
-        known = known | {each.field.text: int(each.samples.stamps.max())}
+        known[each.field.text] = int(each.samples.stamps.max())
     draft.cursor.sightings = draft.cursor.sightings | {name: dict(list(known.items())[-_MOST_SIGHTINGS:])}
 
 

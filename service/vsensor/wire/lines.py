@@ -36,7 +36,7 @@ def is_lines(payload: bytes) -> bool:
 
 def decode(payload: bytes, tick_ns: int) -> Points:
     """A line that cannot be read is left out, and named in the `fault`."""
-    tables, fault = _tables(payload.decode(errors="replace").rstrip(), tick_ns)
+    tables, fault = _tables(payload.decode("utf-8-sig", "replace").rstrip(), tick_ns)
     if sum(map(len, tables)) > 100 * _MAX_FIELDS:
         raise TooLarge("The lines differ too much in their tags and fields. Split the write.", "too_large")
     columns: dict[tuple[str, str], _Column] = defaultdict(lambda: _Column([], [], []))
