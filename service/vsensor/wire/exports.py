@@ -4,6 +4,7 @@ import io
 import math
 from collections.abc import Iterator
 from itertools import chain
+from tempfile import TemporaryFile
 from typing import IO, Any
 
 import numpy as np
@@ -29,31 +30,32 @@ def as_csv(export: Export) -> Iterator[bytes]:
 
 
 def as_parquet(export: Export) -> Iterator[bytes]:
-    """Its groups are of the size that takes the least memory."""
-    heading, sink = export.heading, _Sink()
+    """Its groups are of the size that takes the least memory, and each waits on disk until it is sent."""
+    heading = export.heading
     group_rows = math.isqrt(export.most_rows * _GROUP_BYTES // _ROW_BYTES)
     if 2 * group_rows * _ROW_BYTES * len(heading.channels) > _MOST_PARQUET_BYTES:
         message = "The range is too long for the service to write as one Parquet file."
         raise TooLarge(f"{message} Narrow it, ask for format=arrow or csv, or use `vsensor export`.", "too_large")
-    with filled.parquet_writer(sink, _no_rows(heading).schema) as writer:
-        for group in filled.row_groups(heading, export.pieces(), group_rows * len(heading.channels)):
-            writer.write_table(group, len(group))
-            del group
-            yield from sink.taken()
-    yield from sink.taken()
+    with TemporaryFile() as sink:
+        with filled.parquet_writer(sink, _no_rows(heading).schema) as writer:
+            for group in filled.row_groups(heading, export.pieces(), group_rows * len(heading.channels)):
+                writer.write_table(group, len(group))
+                del group
+                yield from _taken(sink)
+        yield from _taken(sink)
 
 
 def as_arrow(export: Export) -> Iterator[bytes]:
     """Its last batch has no rows, by which a reader knows that it was not cut short."""
     import pyarrow as pa
 
-    heading, sink = export.heading, _Sink()
+    heading, sink = export.heading, io.BytesIO()
     last, options = _no_rows(heading), pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
     with pa.ipc.new_stream(sink, last.schema, options=options) as writer:
         for table in chain((filled.arrow_table(heading, piece) for piece in export.pieces()), [last]):
             writer.write_batch(pa.record_batch([column.chunk(0) for column in table.columns], schema=table.schema))
-            yield from sink.taken()
-    yield from sink.taken()
+            yield from _taken(sink)
+    yield from _taken(sink)
 
 
 ENCODERS = {"csv": as_csv, "parquet": as_parquet, "arrow": as_arrow}
@@ -83,11 +85,9 @@ def _no_rows(heading: Heading) -> Any:
     return filled.arrow_table(heading, nothing)
 
 
-class _Sink(io.BytesIO):
-    """A file that hands on what has been written to it. Arrow's writers keep their own count of the position."""
-
-    def taken(self) -> Iterator[bytes]:
-        self.seek(0)
-        yield from iter(lambda: self.read(2**20), b"")
-        self.seek(0)
-        self.truncate()
+def _taken(sink: IO[bytes]) -> Iterator[bytes]:
+    """Hand on what has been written, and empty the file. Arrow's writers keep their own count of the position."""
+    sink.seek(0)
+    yield from iter(lambda: sink.read(2**18), b"")
+    sink.seek(0)
+    sink.truncate()
