@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vsensor.archive.appendix import write_summaries
-from vsensor.core.results import ALL, PACKED_CELL, Columns, Integers, Results
+from vsensor.core.results import ALL, PACKED_CELL, Integers, Results, Selection
 from vsensor.errors import Conflict
 from vsensor.recordings import archived
 from vsensor.store.records import ABSENT, NULL, Bits, Stream
@@ -21,7 +21,7 @@ class RowFiles:
     def __init__(self) -> None:
         self._last: tuple[object, tuple[Integers, Bits, Cells]] | None = None
 
-    def fill(self, path: Path, start: int, bits: Bits, cells: Cells, columns: Columns = ALL) -> None:
+    def fill(self, path: Path, start: int, bits: Bits, cells: Cells, columns: Selection = ALL) -> None:
         """Give rows from Redis, in place, whatever they lack and a file has. `cells` may have no rows."""
         try:
             indexes, old_bits, old_cells = self._read(path, columns)
@@ -38,7 +38,7 @@ class RowFiles:
             packed = cells.view(PACKED_CELL)
             packed[rows] = np.where(cells["sigma"][rows] == 0, old_cells[found].view(PACKED_CELL), packed[rows])
 
-    def _read(self, path: Path, columns: Columns) -> tuple[Integers, Bits, Cells]:
+    def _read(self, path: Path, columns: Selection) -> tuple[Integers, Bits, Cells]:
         status = path.stat()
         key = path, status.st_ino, status.st_mtime_ns, columns
         if (last := self._last) and last[0] == key:

@@ -8,7 +8,7 @@ import numpy as np
 from vsensor.archive.files import Cells, RowFiles, read_events
 from vsensor.archive.folder import EVENTS_A_FILE, Folder
 from vsensor.core.health.labels import label_late
-from vsensor.core.results import ALL, Columns, Flags, Results, chosen
+from vsensor.core.results import ALL, Flags, Results, Selection, chosen
 from vsensor.errors import MustWait, Unavailable
 from vsensor.store.records import ABSENT, CHUNK_ROWS, Bits, Stream
 from vsensor.store.store import Store, pieces
@@ -28,10 +28,10 @@ class History:
         """(time, channel), ABSENT where nothing is stored. Without `wait`, the need of a file raises `MustWait`."""
         return self._rows(stream, start, stop, ALL, False, wait)[0]
 
-    def results(self, stream: Stream, start: int, stop: int, columns: Columns = ALL) -> Results:
+    def results(self, stream: Stream, start: int, stop: int, columns: Selection = ALL) -> Results:
         return served(stream, start, *self._rows(stream, start, stop, columns, True, True), columns)
 
-    def stored(self, stream: Stream, start: int, stop: int, columns: Columns) -> tuple[Results, Flags]:
+    def stored(self, stream: Stream, start: int, stop: int, columns: Selection) -> tuple[Results, Flags]:
         """The results, and which of the rows the stream has anything for in these columns."""
         bits, cells = self._rows(stream, start, stop, columns, True, True)
         has_row = stored_rows(bits, cells)
@@ -74,7 +74,7 @@ class History:
             after = ids[-1]
 
     def _rows(
-        self, stream: Stream, start: int, stop: int, columns: Columns, both: bool, wait: bool
+        self, stream: Stream, start: int, stop: int, columns: Selection, both: bool, wait: bool
     ) -> tuple[Bits, Cells]:
         bits, cells, ledger = self.store.rows(stream, start, stop, columns, both)
         if ledger and start < min(stop, ledger.trimmed):
@@ -107,7 +107,7 @@ def stored_rows(bits: Bits, cells: Cells) -> Flags:
     return has_row
 
 
-def served(stream: Stream, start: int, bits: Bits, cells: Cells, columns: Columns = ALL) -> Results:
+def served(stream: Stream, start: int, bits: Bits, cells: Cells, columns: Selection = ALL) -> Results:
     """Stored rows as they are served now: what the engine found, and any sample that has come since."""
     never_run = cells["sigma"] == 0
     cells["estimate"][never_run] = cells["sigma"][never_run] = np.nan

@@ -11,8 +11,8 @@ Floats = NDArray[np.floating[Any]]
 Flags = NDArray[np.bool_]
 Integers = NDArray[np.integer[Any]]
 Mode = Literal["auto", "virtual", "measured"]
-Columns = tuple[int, ...] | None  # Some of a stream's channels, by their places.
-ALL: Columns = None
+Selection = tuple[int, ...] | None  # Some of a stream's channels, by their places.
+ALL: Selection = None
 _Item = TypeVar("_Item")
 
 # The codes are stored and sent, so they never change. Zero is "missing" in both lists: memory that
@@ -29,7 +29,7 @@ CELL = np.dtype([("estimate", "<f4"), ("sigma", "<f4"), ("source", "u1"), ("heal
 PACKED_CELL = np.dtype(f"V{CELL.itemsize}")  # A view to copy cells by, since fields copy slowly.
 
 
-def chosen(items: Sequence[_Item], columns: Columns) -> Sequence[_Item]:
+def chosen(items: Sequence[_Item], columns: Selection) -> Sequence[_Item]:
     """Of one item for each channel."""
     return items if columns is None else [items[column] for column in columns]
 

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from vsensor.core.card import Channel, Span
-from vsensor.core.results import ALL, CELL, OK, Columns, Flags, Integers, Results, chosen
+from vsensor.core.results import ALL, CELL, OK, Flags, Integers, Results, Selection, chosen
 from vsensor.recordings.filled import SUFFIXES, arrow_columns, arrow_labels, column_names, parquet_options, read_channel
 from vsensor.recordings.source import MAX_SKIPPED_ROWS, Piece, Reading, Source, parsing
 
@@ -63,7 +63,7 @@ def write_rows(path: Path, rows: Rows, versions: Sequence[str], version_of_row: 
     pyarrow.parquet.write_table(whole, path, len(indexes), compression="zstd", **options)
 
 
-def read_rows(path: Path, channels: Columns = ALL) -> Rows:
+def read_rows(path: Path, channels: Selection = ALL) -> Rows:
     """Raises ValueError for a file that is damaged or is not the archive's."""
     with _opened(path) as (file, about):
         wanted = [names[1:] for names in chosen(about.columns(), channels)]

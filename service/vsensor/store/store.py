@@ -12,7 +12,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from vsensor.core.results import ALL, CELL, Columns
+from vsensor.core.results import ALL, CELL, Selection
 from vsensor.errors import Conflict, Unavailable
 from vsensor.store.connection import Call, Redis, reaching
 from vsensor.store.keys import CELLS, NAMES, RAW, Keys, chunk_key
@@ -110,7 +110,7 @@ class Store:
 
     @reaching()
     def rows(
-        self, stream: Stream, start: int, stop: int, columns: Columns = ALL, results: bool = True
+        self, stream: Stream, start: int, stop: int, columns: Selection = ALL, results: bool = True
     ) -> tuple[Bits, NDArray[np.void], Ledger | None]:
         """(time, channel) raw rows and results. Where Redis has nothing, these are ABSENT and zero bytes.
 

@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from vsensor.archive.held import read_held, write_held
-from vsensor.errors import Misplaced, MustWait, TooLarge, Unavailable, VsensorError
-from vsensor.store.clocks import HeldFrame
+from vsensor.errors import Misplaced, TooLarge, Unavailable, VsensorError
 from vsensor.store.records import ABSENT, Bits
-from vsensor.streams import holding, step_back
+from vsensor.streams import holding, refusals, step_back
 from vsensor.streams.arrival import Arrival, Placement
 from vsensor.streams.bits import clashes, conflict, fit_of
 from vsensor.streams.draft import Draft, Receipt
@@ -15,9 +13,7 @@ from vsensor.streams.placing import check_first_row, place, remember
 from vsensor.streams.points import frames_of, set_aside
 from vsensor.streams.waiting import learn_lag, wait_rows
 
-_LOGGED_REFUSAL = 3  # So many in a row are no longer one bad frame.
 _REPEATED_ROWS = 2  # A write of line protocol that clashes with more stored rows than this has gone back in time.
-_POINTS = ""  # In place of a gateway, for what is wrong with a write before it is cut into frames.
 
 
 def admit(draft: Draft, message: Frame | Points) -> Receipt | VsensorError:
@@ -34,13 +30,13 @@ def admit(draft: Draft, message: Frame | Points) -> Receipt | VsensorError:
 
 def _admit_points(draft: Draft, points: Points) -> Receipt | VsensorError:
     if not (points.fields or points.fault):  # An empty write is how the service itself looks at a quiet stream.
-        _release(draft, holding.overdue(draft.config, draft.cursor))
+        holding.release(draft, holding.overdue(draft.config, draft.cursor))
     cells, written = draft.cells, len(draft.change.raw)
     frames, faults, notes = frames_of(points, draft)
     if faults:
-        _count_refusal(draft, _POINTS, faults[0], at_once=True)
+        refusals.count(draft, refusals.POINTS, faults[0], at_once=True)
     elif frames:
-        _forget_refusals(draft, _POINTS)
+        refusals.forget(draft, refusals.POINTS)
     outcomes = [_tried(draft, frame) for frame in frames if draft.cells - cells < 2 * MAX_FRAME_CELLS]
     # Only now, or one channel's points would make rows final before the next one's are in.
     final = draft.settle(draft.end).stop
@@ -63,25 +59,10 @@ def _tried(draft: Draft, frame: Frame) -> int | Receipt | VsensorError:
     except Unavailable:
         raise
     except VsensorError as error:
-        _count_refusal(draft, arrival.gateway, error, at_once=isinstance(error, Misplaced | step_back.GoneBack))
+        refusals.count(draft, arrival.gateway, error, at_once=isinstance(error, Misplaced | step_back.GoneBack))
         return error
-    _forget_refusals(draft, arrival.gateway)
+    refusals.forget(draft, arrival.gateway)
     return outcome
-
-
-def _count_refusal(draft: Draft, gateway: str, error: VsensorError, at_once: bool) -> None:
-    """A logger may read no replies, so the log tells the operator, once for each run of refusals."""
-    count = draft.cursor.refusals.get(gateway, 0)
-    if count < _LOGGED_REFUSAL:
-        count = _LOGGED_REFUSAL if at_once else count + 1
-        draft.cursor.refusals = draft.cursor.refusals | {gateway: count}
-        if count == _LOGGED_REFUSAL:
-            draft.log(draft.end, "points" if gateway == _POINTS else "clock", (), "refused", str(error))
-
-
-def _forget_refusals(draft: Draft, gateway: str) -> None:
-    if gateway in draft.cursor.refusals:
-        draft.cursor.refusals = {name: count for name, count in draft.cursor.refusals.items() if name != gateway}
 
 
 def _put(draft: Draft, arrival: Arrival, is_borne_out: bool = False) -> int | Receipt:
@@ -95,14 +76,14 @@ def _put(draft: Draft, arrival: Arrival, is_borne_out: bool = False) -> int | Re
         arrival.config, arrival.end = draft.config, index
 
     rows = draft.rows(index, index + len(bits), arrival.columns) if index < draft.end else None
-    news = _new_cells(draft, arrival, found, bits, rows)
-    if news is None:
-        return draft.old_receipt(_lowest_end(draft, arrival) - shift, index, index + len(bits))
+    new_cells = _new_cells(draft, arrival, found, bits, rows)
+    if new_cells is None:
+        return draft.old_receipt(draft.lowest_end(arrival) - shift, index, index + len(bits))
 
     must_wait = not is_borne_out and holding.must_wait(arrival, found)
     if cursor.held and not is_borne_out:
         if held := holding.borne_out(arrival, index, is_believed=not must_wait):
-            _release(draft, held)
+            holding.release(draft, held)
             return _put(draft, Arrival(frame, draft.config, cursor, draft.rows), is_borne_out=True)
         if must_wait and any(holding.held_frame(arrival, index).file == other.file for other in cursor.held):
             return Receipt(index + len(bits) - shift, cursor.final, cursor.final)
@@ -111,14 +92,14 @@ def _put(draft: Draft, arrival: Arrival, is_borne_out: bool = False) -> int | Re
             reason = f"{arrival.names} went on at row {index}, so the frame for row {other.start} stays in its file."
             draft.log(draft.end, "clock", frame.channels, "set_aside", reason)
     if must_wait:
-        _hold(draft, arrival, index)
+        holding.hold(draft, arrival, index)
         return Receipt(index + len(bits) - shift, cursor.final, cursor.final)
 
     _note(draft, arrival, found)
-    _store(draft, arrival, index, news, rows)
+    draft.store(arrival, index, new_cells, rows)
     if cursor.held:
-        _release(draft, holding.reached_by_backlog(arrival, index + len(bits)))
-    return _lowest_end(draft, arrival) - shift
+        holding.release(draft, holding.reached_by_backlog(arrival, index + len(bits)))
+    return draft.lowest_end(arrival) - shift
 
 
 def _new_cells(draft: Draft, arrival: Arrival, found: Placement, bits: Bits, rows: Bits | None) -> Bits | None:
@@ -159,7 +140,7 @@ def _note(draft: Draft, arrival: Arrival, found: Placement) -> None:
         if draft.cursor.refused_runs:
             step_back.end_run(arrival)
         if found.index < draft.end:
-            _learn_wait(draft, arrival, max(found.index, _lowest_end(draft, arrival)))
+            _learn_wait(draft, arrival, max(found.index, draft.lowest_end(arrival)))
 
 
 def _learn_wait(draft: Draft, arrival: Arrival, first_new_row: int) -> None:
@@ -170,60 +151,3 @@ def _learn_wait(draft: Draft, arrival: Arrival, first_new_row: int) -> None:
         lag_s, wait_s = behind / config.rate_hz, after / config.rate_hz
         reason = f"{arrival.names} came {lag_s:g} s behind the others, so rows now wait for up to {wait_s:g} s."
         draft.log(first_new_row, "clock", arrival.frame.channels, "late", reason)
-
-
-def _store(draft: Draft, arrival: Arrival, index: int, bits: Bits, rows: Bits | None) -> None:
-    cursor, stop = draft.cursor, index + len(bits)
-    if not len(bits):
-        return
-    if rows is None and arrival.is_whole:
-        draft.write(index, bits)
-    else:
-        rows = np.full((len(bits), len(cursor.ends)), ABSENT) if rows is None else rows
-        rows[:, arrival.columns] = np.where(bits == ABSENT, rows[:, arrival.columns], bits)
-        draft.write(index, rows)
-    if arrival.frame.absent is not None:
-        for column, unsent in zip(arrival.columns, (bits == ABSENT)[::-1].argmin(axis=0), strict=True):
-            cursor.ends[column] = max(cursor.ends[column], stop - int(unsent))
-    elif arrival.is_whole and stop == draft.end:
-        cursor.ends = [stop] * len(cursor.ends)
-    else:
-        for column in arrival.columns:
-            cursor.ends[column] = max(cursor.ends[column], stop)
-
-
-def _lowest_end(draft: Draft, arrival: Arrival) -> int:
-    ends = draft.cursor.ends
-    return min(ends) if arrival.is_whole else min(ends[column] for column in arrival.columns)
-
-
-def _hold(draft: Draft, arrival: Arrival, index: int) -> None:
-    if not draft.may_wait:
-        raise MustWait
-    frame, held, folder = arrival.frame, holding.held_frame(arrival, index), draft.stored.folder
-    path = folder.held_file(draft.stream, held.file)
-    stated = {"rate_hz": draft.config.rate_hz, "frame_index": frame.index, "frame_time_ms": frame.time_ms}
-    write_held(path, frame.channels, frame.values, stated)
-    draft.cursor.held = [*draft.cursor.held, held]
-    reason = (
-        f"A frame for row {index} came while {arrival.names} ended at row {arrival.end}. It waits in the archive's "
-        f"{path.relative_to(folder.root)} until another follows it."
-    )
-    draft.log(draft.end, "clock", frame.channels, "held", reason)
-
-
-def _release(draft: Draft, frames: list[HeldFrame]) -> None:
-    if frames and not draft.may_wait:
-        raise MustWait
-    for held in frames:
-        draft.cursor.held = [other for other in draft.cursor.held if other != held]
-        path, outcome = draft.stored.folder.held_file(draft.stream, held.file), "cannot be read here"
-        if found := read_held(path):
-            arrival = Arrival(Frame(*found), draft.config, draft.cursor, draft.rows)
-            rows, outcome = draft.rows(held.start, held.stop, arrival.columns), "would overwrite samples"
-            if fit_of(rows[:, arrival.columns], arrival.bits) != "conflict":
-                _store(draft, arrival, held.start, arrival.bits, rows)
-                draft.obsolete.append(path)
-                draft.log(held.start, "clock", found[0], "released", "The gap was real, so the held frame is stored.")
-                continue
-        draft.log(draft.end, "clock", (), "set_aside", f"The held frame {held.file} {outcome}, and stays in its file.")

@@ -9,6 +9,7 @@ from vsensor.archive.history import History
 from vsensor.core.engine import Block, Engine, Track
 from vsensor.core.windows import padded
 from vsensor.store.records import ABSENT, Bits, Change, Config, Stream
+from vsensor.streams.arrival import Arrival
 from vsensor.streams.events import event, gateway_event
 from vsensor.streams.frames import LONG_GAP_ROWS
 from vsensor.streams.pace import now_ms
@@ -86,25 +87,29 @@ class Draft:
             _paste(Window(start, rows), source)
         return rows
 
-    def write(self, index: int, rows: Bits) -> None:
-        """Whole rows. The caller moves the ends of the channels that it has written."""
-        if (gap := index - self.end) > 0:
-            wait = wait_rows(self.config, self.cursor)
-            if gap > wait + self._history + self._lookahead:
-                if gap > max(LONG_GAP_ROWS, wait):
-                    self._reply_from = index - self._lookahead
-                self._jump(index)
-        self.cursor.first = min(self.cursor.first, index)
-        self.change.raw.append((index, rows))
-        start, bits = self.window
-        if index == self.end:
-            self.window = Window(start, np.concatenate([bits, rows]))
+    def store(self, arrival: Arrival, index: int, bits: Bits, rows: Bits | None) -> None:
+        """Write a frame's cells from a row on. `rows` are the stream's own there, if it has any."""
+        cursor, stop = self.cursor, index + len(bits)
+        if not len(bits):
+            return
+        if rows is None and arrival.is_whole:
+            self._write(index, bits)
         else:
-            self.cells += max(index - self.end, 0) * rows.shape[1]
-            room = np.full((max(index + len(rows) - self.end, 0), rows.shape[1]), ABSENT)
-            self.window = Window(start, np.concatenate([bits, room]))
-            _paste(self.window, Window(index, rows))
-        self.end = start + len(self.window.bits)
+            rows = np.full((len(bits), len(cursor.ends)), ABSENT) if rows is None else rows
+            rows[:, arrival.columns] = np.where(bits == ABSENT, rows[:, arrival.columns], bits)
+            self._write(index, rows)
+        if arrival.frame.absent is not None:
+            for column, unsent in zip(arrival.columns, (bits == ABSENT)[::-1].argmin(axis=0), strict=True):
+                cursor.ends[column] = max(cursor.ends[column], stop - int(unsent))
+        elif arrival.is_whole and stop == self.end:
+            cursor.ends = [stop] * len(cursor.ends)
+        else:
+            for column in arrival.columns:
+                cursor.ends[column] = max(cursor.ends[column], stop)
+
+    def lowest_end(self, arrival: Arrival) -> int:
+        ends = self.cursor.ends
+        return min(ends) if arrival.is_whole else min(ends[column] for column in arrival.columns)
 
     def settle(self, stored: int) -> Receipt:
         """Make rows final, and give the receipt for those that no earlier one has.
@@ -140,6 +145,25 @@ class Draft:
             self.change.cells.append((part.index, part.cells))
             self.cursor.journal, entries = self.cursor.journal.after(part, self.engine.card)
             self.change.events += [event(self.config, *entry) for entry in entries]
+
+    def _write(self, index: int, rows: Bits) -> None:
+        if (gap := index - self.end) > 0:
+            wait = wait_rows(self.config, self.cursor)
+            if gap > wait + self._history + self._lookahead:
+                if gap > max(LONG_GAP_ROWS, wait):
+                    self._reply_from = index - self._lookahead
+                self._jump(index)
+        self.cursor.first = min(self.cursor.first, index)
+        self.change.raw.append((index, rows))
+        start, bits = self.window
+        if index == self.end:
+            self.window = Window(start, np.concatenate([bits, rows]))
+        else:
+            self.cells += max(index - self.end, 0) * rows.shape[1]
+            room = np.full((max(index + len(rows) - self.end, 0), rows.shape[1]), ABSENT)
+            self.window = Window(start, np.concatenate([bits, room]))
+            _paste(self.window, Window(index, rows))
+        self.end = start + len(self.window.bits)
 
     def _jump(self, index: int) -> None:
         """Cross a gap that no window spans: finish the rows before it, and leave out the rest."""

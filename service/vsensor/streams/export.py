@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vsensor.archive.history import History
-from vsensor.core.results import Columns, Integers, Results, chosen
+from vsensor.core.results import Integers, Results, Selection, chosen
 from vsensor.errors import NotFound
 from vsensor.recordings.archived import times_us
 from vsensor.recordings.filled import Filled, Heading
@@ -27,7 +27,7 @@ class Export:
     ) -> None:
         config = stream.config
         self._history, self._stream = History(history.store, history.folder), stream  # It keeps its own last file.
-        self._columns: Columns = tuple(map(config.column, dict.fromkeys(channels))) or None
+        self._columns: Selection = tuple(map(config.column, dict.fromkeys(channels))) or None
         self.heading = Heading(chosen(config.channels, self._columns), config.rate_hz, zoned=True)
         self.start, self.stop = rows_between(stream, stream.cursor.first, from_ms, to_ms)
         self._runs = history.runs(stream, self.start, self.stop) if self.start < self.stop else []

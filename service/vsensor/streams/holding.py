@@ -7,10 +7,14 @@ row before it final, and refusing a real one would lose it. So it waits in a fil
 import zlib
 from dataclasses import replace
 
-from vsensor.errors import Misplaced
+from vsensor.archive.held import read_held, write_held
+from vsensor.errors import Misplaced, MustWait
 from vsensor.store.clocks import HeldFrame
 from vsensor.store.records import Config, Cursor
 from vsensor.streams.arrival import Arrival, Placement
+from vsensor.streams.bits import fit_of
+from vsensor.streams.draft import Draft
+from vsensor.streams.frames import Frame
 from vsensor.streams.pace import Pace, now_ms
 
 _MOST_WAITING = 2  # Of one gateway. A third that lies past them shows that its frames are simply far apart.
@@ -38,6 +42,39 @@ def held_frame(arrival: Arrival, row: int) -> HeldFrame:
     """A resend gets the same file."""
     checksum = zlib.crc32(arrival.bits.tobytes(), zlib.crc32(repr(arrival.columns).encode()))
     return HeldFrame(arrival.columns, row, row + len(arrival.bits), f"{row:012}_{checksum:08x}.parquet", now_ms())
+
+
+def hold(draft: Draft, arrival: Arrival, index: int) -> None:
+    if not draft.may_wait:
+        raise MustWait
+    frame, held, folder = arrival.frame, held_frame(arrival, index), draft.stored.folder
+    path = folder.held_file(draft.stream, held.file)
+    stated = {"rate_hz": draft.config.rate_hz, "frame_index": frame.index, "frame_time_ms": frame.time_ms}
+    write_held(path, frame.channels, frame.values, stated)
+    draft.cursor.held = [*draft.cursor.held, held]
+    reason = (
+        f"A frame for row {index} came while {arrival.names} ended at row {arrival.end}. It waits in the archive's "
+        f"{path.relative_to(folder.root)} until another follows it."
+    )
+    draft.log(draft.end, "clock", frame.channels, "held", reason)
+
+
+def release(draft: Draft, frames: list[HeldFrame]) -> None:
+    """Store held frames at their rows."""
+    if frames and not draft.may_wait:
+        raise MustWait
+    for held in frames:
+        draft.cursor.held = [other for other in draft.cursor.held if other != held]
+        path, outcome = draft.stored.folder.held_file(draft.stream, held.file), "cannot be read here"
+        if found := read_held(path):
+            arrival = Arrival(Frame(*found), draft.config, draft.cursor, draft.rows)
+            rows, outcome = draft.rows(held.start, held.stop, arrival.columns), "would overwrite samples"
+            if fit_of(rows[:, arrival.columns], arrival.bits) != "conflict":
+                draft.store(arrival, held.start, arrival.bits, rows)
+                draft.obsolete.append(path)
+                draft.log(held.start, "clock", found[0], "released", "The gap was real, so the held frame is stored.")
+                continue
+        draft.log(draft.end, "clock", (), "set_aside", f"The held frame {held.file} {outcome}, and stays in its file.")
 
 
 def borne_out(arrival: Arrival, row: int, is_believed: bool) -> list[HeldFrame]:
