@@ -49,8 +49,11 @@ def test_schemathesis_finds_nothing(target, tmp_path, examples):
     # Without real names, nearly every request would end at a 404.
     names = '[parameters]\nstream = "rig"\nchannel = "dof4"\n"body.model" = "six-dof"\n'
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+    # A logger drops a batch on a 4xx, so its write to a stream that is not created yet is told to try again.
+    waits = '[[operations]]\ninclude-path = "/api/v2/write"\n'
+    waits += 'checks.not_a_server_error.expected-statuses = ["2xx", "4xx", "503"]\n'
     for config, more in ((names, ["--exclude-method", "DELETE"]), ("", []))[: 1 + (examples > 10)]:
-        (tmp_path / "schemathesis.toml").write_text(config)
+        (tmp_path / "schemathesis.toml").write_text(config + waits)
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{target.url}/openapi.json", "--checks", checks]
         command += ["--max-examples", str(examples), "--seed", "1", "--request-timeout", "10", *more]
         command += ["--phases", "examples,coverage,fuzzing" + ",stateful" * (examples > 10)]
