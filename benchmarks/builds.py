@@ -18,7 +18,7 @@ import redis
 
 from harness import COMMAND
 from peers import triton
-from vsensor.store.embedded import embedded_server
+from vsensor.storage.redis.embedded import embedded_server
 from vsensor.streams.frames import Frame
 from vsensor.wire import binary
 

@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 from scipy.signal import lfilter
 
-from vsensor.core.results import ALERTS, MEASURED, OK
+from vsensor.engine.results import ALERTS, MEASURED, OK
+from vsensor.models.bundle import load
 from vsensor.recordings import read
-from vsensor.runtime.bundle import load
 
 DEAD = ("missing", "stuck", "clipped", "marker")
 PREDICTABLE = 0.3

@@ -18,8 +18,8 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import gmean
 
+from vsensor.models import bundle
 from vsensor.recordings import read
-from vsensor.runtime import bundle
 
 EDGE = 128  # Rows left unscored at each end of a file.
 

@@ -7,10 +7,10 @@ import time
 import numpy as np
 from websockets.asyncio.client import connect
 
-from vsensor.archive.mover import segment_chunks
 from vsensor.client import Client, Gateway
 from vsensor.settings import Retention
-from vsensor.store.records import CHUNK_ROWS
+from vsensor.storage.flush import segment_chunks
+from vsensor.storage.records import CHUNK_ROWS
 
 _numbers = itertools.count()
 

@@ -19,8 +19,8 @@ import uvloop
 from builds import BUILDS, Case, server, windows
 from harness import COMMAND, spread
 from load import archiving, drive
-from vsensor.runtime import bundle
-from vsensor.runtime.sessions import open_graph
+from vsensor.models import bundle
+from vsensor.models.sessions import open_graph
 from vsensor.settings import SHIPPED_MODELS
 from vsensor_training.structures.catalogue import simulate
 

@@ -17,9 +17,9 @@ import ssqueezepy
 from numpy.lib.stride_tricks import sliding_window_view
 
 from harness import spread
-from vsensor.core.card import Wavelet
 from vsensor.core.networks import wavelet_maps
-from vsensor.core.wavelets import WINDOW, morse_kernels
+from vsensor.engine.wavelets import WINDOW, morse_kernels
+from vsensor.models.card import Wavelet
 
 bytes(30 * 2**20)  # Once glibc has freed so large a block it keeps smaller ones, so neither pays for page faults.
 TARGET, RATE_HZ, BATCH = 100, 100, 32

@@ -6,7 +6,7 @@ from hypothesis import settings
 
 from support import ENVIRONMENT, Service, regimes, save, vibration, vsensor, wander
 from vsensor.settings import SHIPPED_MODELS
-from vsensor.store.embedded import embedded_server
+from vsensor.storage.redis.embedded import embedded_server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -15,7 +15,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from support import until
-from vsensor.store.embedded import find_server
+from vsensor.storage.redis.embedded import find_server
 
 PASSWORD = "pa/ss:w@rd"
 # Below the range from which the system gives ports out, so that one is still free after a restart. Each is given once,

@@ -18,13 +18,13 @@ import pytest
 from scipy.signal import lfilter
 from websockets.sync.client import connect
 
-from vsensor.archive.folder import Folder
-from vsensor.archive.history import History
-from vsensor.archive.keeper import Keeper
-from vsensor.runtime import bundle
-from vsensor.runtime.models import Models
+from vsensor.models import bundle
+from vsensor.models.registry import Registry
 from vsensor.settings import Retention
-from vsensor.store.store import Store
+from vsensor.storage.archive.folder import Folder
+from vsensor.storage.history import History
+from vsensor.storage.redis.store import Store
+from vsensor.storage.scheduler import ArchiveScheduler
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
@@ -167,7 +167,7 @@ def service_parts(models, redis_url, data, seconds=3600, megabytes=256, **limits
     """What `Ingest` takes, with no thread running: a test moves rows to the archive when it chooses."""
     retention = Retention(seconds, megabytes, **limits)
     history = History(Store(redis_url), Folder(data / "archive", retention))
-    return history, Models(models, data / "models"), Keeper(history, retention)
+    return history, Registry(models, data / "models"), ArchiveScheduler(history, retention)
 
 
 def ask(socket, message):

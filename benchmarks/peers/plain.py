@@ -14,8 +14,8 @@ import uvicorn
 from fastapi import FastAPI, WebSocket
 
 from vsensor.api.protocols import uvicorn_options
-from vsensor.core.card import Card
-from vsensor.runtime.sessions import open_graph
+from vsensor.models.card import Card
+from vsensor.models.sessions import open_graph
 
 bundle, redis_url, port = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
 card = Card.model_validate_json((bundle / "card.json").read_bytes())

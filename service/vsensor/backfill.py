@@ -6,8 +6,8 @@ import numpy as np
 
 from vsensor.core.engine import Block, Engine, Override, Track
 from vsensor.core.health.journal import Entry, Journal
-from vsensor.core.results import MEASURED, OK, Floats, Results
 from vsensor.core.windows import padded
+from vsensor.engine.results import MEASURED, OK, Floats, Results
 from vsensor.errors import VsensorError, listed
 from vsensor.recordings.filled import Filled, Heading
 from vsensor.recordings.matching import arranged, columns_of

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from vsensor.backfill import Backfill
-from vsensor.core.card import Card, Channel
 from vsensor.core.engine import Engine
-from vsensor.core.results import HEALTHS, SOURCES, Floats, Results
+from vsensor.engine.results import HEALTHS, SOURCES, Floats, Results
 from vsensor.errors import VsensorError
+from vsensor.models import bundle
+from vsensor.models.card import Card, Channel
 from vsensor.recordings.filled import SUFFIXES, column_names
 from vsensor.recordings.source import Reading, Source, blaming, exact, in_pieces, piece_rows
 from vsensor.recordings.table import source_of
-from vsensor.runtime import bundle
 
 if TYPE_CHECKING:
     import pandas
@@ -98,7 +98,7 @@ def _of_array(path: Path, data: Any, names: Sequence[str], rate_hz: float | None
 def _of_frame(path: Path, frame: Any, rate_hz: float | None) -> Source:
     import pyarrow as pa
 
-    from vsensor.recordings.parquet import arrow_table
+    from vsensor.recordings.formats.parquet import arrow_table
 
     timed = frame.index.dtype.kind in "Mmf" or isinstance(frame.index.name, str)
     table = pa.Table.from_pandas(frame.rename(columns=str), preserve_index=timed)

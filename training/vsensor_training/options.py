@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from vsensor.core.card import Kind
+from vsensor.models.card import Kind
 
 
 @dataclass(frozen=True)

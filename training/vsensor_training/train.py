@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 from rich.progress import Progress
 
-from vsensor.core.card import Filters, Network
 from vsensor.core.engine import watched_history
 from vsensor.errors import VsensorError, listed
+from vsensor.models.bundle import Bundle
+from vsensor.models.card import Filters, Network
 from vsensor.recordings import Recording
-from vsensor.runtime.bundle import Bundle
 from vsensor_training.dataset import HELD_OUT, Dataset, assemble
-from vsensor_training.fitting import fit_filters
+from vsensor_training.evaluation.dropouts import affordable_rows, stretches
+from vsensor_training.evaluation.scores import ChannelEvaluation, score_bundle
+from vsensor_training.fir.cross_validation import default_lookahead
+from vsensor_training.fir.fitting import fit_filters
+from vsensor_training.networks.references import choose_references
 from vsensor_training.options import SCHEDULES, Options
-from vsensor_training.problem import default_lookahead
-from vsensor_training.references import choose_references
-from vsensor_training.scores import Outcome, score_bundle
-from vsensor_training.trials import affordable_rows, stretches
 
 if TYPE_CHECKING:
     from vsensor_training.networks.design import Design
@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 _SCORED_ROWS = 30_000
 
 
-def train(recordings: Sequence[Recording], options: Options, progress: Progress) -> tuple[Bundle, dict[str, Outcome]]:
+def train(
+    recordings: Sequence[Recording], options: Options, progress: Progress
+) -> tuple[Bundle, dict[str, ChannelEvaluation]]:
     """The bundle, and how each channel fared on the held-out rows."""
     dataset = assemble(recordings, options.rate_hz, options.ranges)
     named_targets = dataset.columns(options.targets, "--target")
@@ -53,7 +55,7 @@ def train(recordings: Sequence[Recording], options: Options, progress: Progress)
 
     # As a fallback, the filter looks no further back than the network that it stands in for.
     fitted = fit_filters(dataset, options, lookahead, usable, targets, design.history if design else None, stage)
-    dataset, networks, graphs = fitted.problem.dataset, [], []
+    dataset, networks, graphs = fitted.cv.dataset, [], []
     if design is not None:
         from vsensor_training.networks.fitting import fit_network
 
@@ -61,7 +63,7 @@ def train(recordings: Sequence[Recording], options: Options, progress: Progress)
         for target in targets:
             task = progress.add_task(f"{options.kind} for {dataset.names[target]}", total=schedule.steps)
             inputs = references or choose_references(
-                fitted.problem, fitted.choice, target, design.lags, design.reference_counts
+                fitted.cv, fitted.choice, target, design.lags, design.reference_counts
             )
             advance = partial(progress.advance, task)
             network, graph = fit_network(design, dataset, target, inputs, schedule, options.seed, advance)
@@ -76,12 +78,12 @@ def train(recordings: Sequence[Recording], options: Options, progress: Progress)
     card = fitted.served.card.model_copy(update={"networks": networks, **reach})
     blind = replace(fitted.blind, card=card, graphs=graphs)
     engine = blind.engine()
-    outcomes = score_bundle(
+    evaluations = score_bundle(
         blind, engine, dataset.samples, stretches(dataset, HELD_OUT, affordable_rows(engine, _SCORED_ROWS))
     )
     stage("done")
-    card = card.model_copy(update={"scores": {name: outcome.score for name, outcome in outcomes.items()}})
-    return replace(fitted.served, card=card, graphs=graphs), outcomes
+    card = card.model_copy(update={"scores": {name: evaluation.score for name, evaluation in evaluations.items()}})
+    return replace(fitted.served, card=card, graphs=graphs), evaluations
 
 
 def _design(options: Options, dataset: Dataset, lookahead: int, targets: list[int], references: list[int]) -> "Design":

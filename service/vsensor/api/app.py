@@ -26,7 +26,7 @@ from vsensor.api.schemas import ErrorReply
 from vsensor.api.service import Service
 from vsensor.api.watchers import watcher_routes
 from vsensor.errors import Unavailable, VsensorError, first_fault
-from vsensor.runtime.sessions import PROVIDERS
+from vsensor.models.sessions import PROVIDERS
 from vsensor.settings import Settings
 
 _DESCRIPTION = """Serves a failed sensor's signal, estimated from its neighbours and labelled as an estimate.

@@ -9,7 +9,7 @@ from vsensor.api.readings import Span
 from vsensor.api.responses import json_response
 from vsensor.api.schemas import ChannelName, StreamName
 from vsensor.api.service import Service
-from vsensor.streams import demo
+from vsensor.demo import truth as demo
 from vsensor.wire import binary
 
 _LOOP = {"required": True, "content": {schemas.BINARY: {"schema": {"type": "string", "format": "binary"}}}}

@@ -6,8 +6,8 @@ from collections import deque
 from fastapi import APIRouter
 from starlette.websockets import WebSocket
 
+from vsensor.api.batcher import Answer, Job
 from vsensor.api.influx import Precision
-from vsensor.api.lanes import Answer, Job
 from vsensor.api.limits import SMALL_BYTES
 from vsensor.api.protocols import RESTARTING, Socket
 from vsensor.api.responses import refusal

@@ -14,9 +14,9 @@ from prometheus_client.registry import Collector
 
 from vsensor.api.counters import OWN, SHARED_FOLDER
 from vsensor.api.service import Service
-from vsensor.core.results import ALERTS
+from vsensor.engine.results import ALERTS
 from vsensor.errors import VsensorError
-from vsensor.streams import views
+from vsensor.streams.queries import views
 
 _GAUGES = {
     "ready": ("Whether frames can be stored now.", []),

@@ -11,11 +11,12 @@ from vsensor.api.downloads import Download
 from vsensor.api.responses import json_response
 from vsensor.api.schemas import ChannelName, StreamName
 from vsensor.api.service import Service
-from vsensor.archive.overview import Overview
-from vsensor.store.records import Stream
-from vsensor.streams import analysis, control, views
-from vsensor.streams.export import Export
-from vsensor.streams.series import MAX_POINTS, row_series, series
+from vsensor.storage.overview import Overview
+from vsensor.storage.records import Stream
+from vsensor.streams import control
+from vsensor.streams.queries import analysis, views
+from vsensor.streams.queries.export import Export
+from vsensor.streams.queries.series import MAX_POINTS, row_series, series
 from vsensor.wire import exports, text
 
 _QUERIES_AT_ONCE = 4  # More would only take memory, and the threads that other routes need.

@@ -13,8 +13,9 @@ from vsensor.api.responses import json_response
 from vsensor.api.schemas import ChannelName, ModelName, StreamName
 from vsensor.api.service import Service
 from vsensor.errors import VsensorError
-from vsensor.store.clocks import Offset
-from vsensor.streams import control, views
+from vsensor.storage.clocks import ClockOffset
+from vsensor.streams import control
+from vsensor.streams.queries import views
 from vsensor.wire import text
 
 # A report is the bundle's own HTML, so it gets no script, no network and none of this origin's rights.
@@ -107,7 +108,9 @@ def rest_routes(service: Service) -> APIRouter:
     @router.put("/streams/{stream}/clock", response_model=schemas.StreamInfo)
     async def put_clock(stream: StreamName, body: schemas.ClockBody) -> Response:
         """The way on for a gateway whose clock or count has gone back for good."""
-        put = partial(control.set_clock, store, stream, body.channels, Offset(body.index_offset, body.time_offset_ms))
+        put = partial(
+            control.set_clock, store, stream, body.channels, ClockOffset(body.index_offset, body.time_offset_ms)
+        )
         return json_response(views.describe(await service.change(stream, put)))
 
     @router.delete("/streams/{stream}", status_code=204)

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 from fastapi import Path
 from pydantic import BaseModel, ConfigDict, Field
 
-from vsensor.core.card import Card
-from vsensor.core.results import Mode
-from vsensor.streams.demo import Fault
+from vsensor.demo.truth import Fault
+from vsensor.engine.results import Mode
+from vsensor.models.card import Card
 from vsensor.streams.frames import MAX_INDEX, MAX_TIME_MS
 
 BINARY = "application/octet-stream"

@@ -1,4 +1,4 @@
-"""What the routes share: the store and archive, the models, and the lanes that write."""
+"""What the routes share: the store and archive, the models, and the batchers that write."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -6,18 +6,18 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import TypeVar
 
-from vsensor.api.lanes import Answer, Job, Lane
+from vsensor.api.batcher import Answer, Batcher, Job
 from vsensor.api.limits import Budget
 from vsensor.api.spool import Spool
-from vsensor.archive.folder import Folder
-from vsensor.archive.history import History
-from vsensor.archive.keeper import Keeper
 from vsensor.errors import NotFound, Unavailable, VsensorError
-from vsensor.runtime.models import Models
+from vsensor.models.registry import Registry
 from vsensor.settings import Settings
-from vsensor.store.records import Stream
-from vsensor.store.store import Store
-from vsensor.streams.holding import overdue
+from vsensor.storage.archive.folder import Folder
+from vsensor.storage.history import History
+from vsensor.storage.records import Stream
+from vsensor.storage.redis.store import Store
+from vsensor.storage.scheduler import ArchiveScheduler
+from vsensor.streams.align.holding import overdue
 from vsensor.streams.ingest import Ingest
 
 T = TypeVar("T")
@@ -27,19 +27,19 @@ _RESCAN_S, _LAST_WRITES_S = 1, 5
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.store = settings, Store(settings.redis)
-        self.models = Models(settings.models, settings.data / "models", settings.device)
+        self.models = Registry(settings.models, settings.data / "models", settings.device)
         self.history = History(self.store, Folder(settings.data / "archive", settings.retention))
-        self.keeper = Keeper(self.history, settings.retention)
+        self.scheduler = ArchiveScheduler(self.history, settings.retention)
         self.received, self.unsent = Budget(), Budget()
         # What takes long, such as a backlog or the solve for a new set of failed channels, holds up no live stream.
-        slow, bulk = (Lane(Ingest(self.history, self.models, self.keeper, wait=True)) for _ in range(2))
-        self._lanes = Lane(Ingest(self.history, self.models, self.keeper, wait=False), slow, bulk), slow, bulk
-        self.submit, self.spool = self._lanes[0].submit, Spool(self.write_points)
+        slow, bulk = (Batcher(Ingest(self.history, self.models, self.scheduler, wait=True)) for _ in range(2))
+        self._batchers = Batcher(Ingest(self.history, self.models, self.scheduler, wait=False), slow, bulk), slow, bulk
+        self.submit, self.spool = self._batchers[0].submit, Spool(self.write_points)
         self._has_tried_models = False
 
     def check(self) -> None:
         """Raise unless frames can be stored now."""
-        self.keeper.check()
+        self.scheduler.check()
         self.store.redis.probe()
         self._check_models()
 
@@ -64,22 +64,22 @@ class Service:
         """Run an operator's change between two batches, so that this process's own frames do not starve it."""
 
         def run() -> T:
-            for lane in self._lanes:
-                lane.ingest.forget(stream)
+            for batcher in self._batchers:
+                batcher.ingest.forget(stream)
             return action()
 
-        lane = next((lane for lane in reversed(self._lanes) if stream in lane.load), self._lanes[0])
-        return await asyncio.get_running_loop().run_in_executor(lane.thread, run)
+        batcher = next((batcher for batcher in reversed(self._batchers) if stream in batcher.load), self._batchers[0])
+        return await asyncio.get_running_loop().run_in_executor(batcher.thread, run)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         watching = asyncio.create_task(self._watch_models())
-        with self.keeper.running(partial(self._release_overdue, asyncio.get_running_loop())):
+        with self.scheduler.running(partial(self._release_overdue, asyncio.get_running_loop())):
             yield
             watching.cancel()
             await self.spool.close(_LAST_WRITES_S)
-            for lane in self._lanes:
-                await lane.close()
+            for batcher in self._batchers:
+                await batcher.close()
         self.store.redis.close()
 
     def _check_models(self) -> None:

@@ -11,8 +11,9 @@ from vsensor.api.protocols import RESTARTING
 from vsensor.api.service import Service
 from vsensor.api.sockets import accept, close, until_one_ends
 from vsensor.errors import NotFound, Unavailable, VsensorError
-from vsensor.store.records import Stream
-from vsensor.streams import control, views
+from vsensor.storage.records import Stream
+from vsensor.streams import control
+from vsensor.streams.queries import views
 from vsensor.wire import text
 
 _GATHER_S = 0.001

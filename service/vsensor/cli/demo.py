@@ -22,13 +22,13 @@ from vsensor.cli import terminal
 from vsensor.cli.serve import prepared
 from vsensor.cli.tokens import given_token
 from vsensor.client import Client, Gateway, Reply
-from vsensor.core.results import MEASURED, SOURCES, VIRTUAL
+from vsensor.engine.results import MEASURED, SOURCES, VIRTUAL
 from vsensor.errors import Unavailable, VsensorError
 from vsensor.settings import SHIPPED_MODELS
 from vsensor.streams.frames import Frame
 from vsensor.wire.binary import encode_frame
-from vsensor_training.structures.breakage import Sensors
 from vsensor_training.structures.catalogue import simulate
+from vsensor_training.structures.fault_injection import Sensors
 
 _FAILING = {"six-dof": "dof4", "beam": "loc06", "frame": "CU_3"}
 _SEED = 1  # The shipped models were trained on seed 0, so none has seen these recordings.

@@ -6,13 +6,13 @@ import numpy as np
 
 from vsensor.cli import terminal
 from vsensor.cli.opening import loaded, recordings, tell_assumptions
-from vsensor.core.results import OK, SUSPECT
+from vsensor.engine.results import OK, SUSPECT
 from vsensor.errors import VsensorError, listed
 from vsensor.files import staged
 from vsensor.recordings import Recording
 from vsensor.recordings.matching import arranged, columns_of
-from vsensor_training import report, tables
-from vsensor_training.scores import score_bundle
+from vsensor_training.evaluation import report, tables
+from vsensor_training.evaluation.scores import score_bundle
 
 
 def run(arguments: Namespace) -> None:
@@ -36,14 +36,14 @@ def run(arguments: Namespace) -> None:
     whole_files = [
         (slice(start, stop), start, stop) for start, stop in pairwise(accumulate(map(len, parts), initial=0))
     ]
-    outcomes = score_bundle(bundle, engine, np.concatenate(parts), whole_files)
-    scores = {name: outcome.score for name, outcome in outcomes.items()}
+    evaluations = score_bundle(bundle, engine, np.concatenate(parts), whole_files)
+    scores = {name: evaluation.score for name, evaluation in evaluations.items()}
 
     basis = f"Each channel was failed in turn for the whole of {', '.join(path.name for path in arguments.files)}."
     if seen:
         basis += f" These are not held-out scores: the model was trained on {', '.join(seen)}."
     with staged(arguments.report) as new:
-        new.write_text(report.render(card, outcomes, basis), encoding="utf-8")
+        new.write_text(report.render(card, evaluations, basis), encoding="utf-8")
     if arguments.json:
         about = {"model": card.version, "kind": card.kind, "band_hz": card.band_hz, "held_out": not seen}
         print(json.dumps(about | {"channels": {name: score.model_dump() for name, score in scores.items()}}, indent=1))

@@ -7,10 +7,10 @@ import numpy as np
 from vsensor.cli import terminal
 from vsensor.cli.tokens import given_token
 from vsensor.client import Client
-from vsensor.core.card import Channel
-from vsensor.core.results import MISSING, SUSPECT, UNCHECKED, VIRTUAL
+from vsensor.engine.results import MISSING, SUSPECT, UNCHECKED, VIRTUAL
 from vsensor.errors import VsensorError
 from vsensor.files import staged
+from vsensor.models.card import Channel
 from vsensor.recordings.filled import Filled, Heading
 from vsensor.recordings.writers import writer_for
 from vsensor.wire.exports import read_arrow

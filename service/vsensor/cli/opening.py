@@ -5,11 +5,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import fields
 
 from vsensor.cli.terminal import notice
-from vsensor.core.card import Channel
 from vsensor.core.engine import Engine
 from vsensor.errors import listed
+from vsensor.models.bundle import Bundle, load
+from vsensor.models.card import Channel
 from vsensor.recordings import Reading, Recording, Source, open_sources
-from vsensor.runtime.bundle import Bundle, load
 
 
 def reading(arguments: Namespace, wanted: Collection[str] = ()) -> Reading:

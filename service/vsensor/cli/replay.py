@@ -7,9 +7,9 @@ from vsensor.cli import terminal
 from vsensor.cli.opening import reading, tell_assumptions, tell_notes
 from vsensor.cli.tokens import given_token
 from vsensor.client import Client, Gateway, Reply
-from vsensor.core.card import Channel
-from vsensor.core.results import VIRTUAL
+from vsensor.engine.results import VIRTUAL
 from vsensor.errors import VsensorError, listed
+from vsensor.models.card import Channel
 from vsensor.recordings import Recording, open_source
 from vsensor.recordings.matching import arranged, columns_of
 

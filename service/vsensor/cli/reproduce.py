@@ -6,7 +6,7 @@ from statistics import geometric_mean
 from vsensor.cli import terminal
 from vsensor.errors import VsensorError
 from vsensor.files import staged
-from vsensor_training import plots
+from vsensor_training.evaluation import plots
 from vsensor_training.papers import cwt, response
 from vsensor_training.papers.study import Study, Traces, figures
 from vsensor_training.papers.study import run as run_study

@@ -24,8 +24,8 @@ from vsensor.cli.tokens import given_token
 from vsensor.errors import VsensorError
 from vsensor.files import make_folder
 from vsensor.settings import LOGGING, SHIPPED_MODELS, Retention, Settings, is_loopback
-from vsensor.store.connection import Redis
-from vsensor.store.embedded import embedded_server
+from vsensor.storage.redis.connection import Redis
+from vsensor.storage.redis.embedded import embedded_server
 
 
 def run(arguments: Namespace) -> None:

@@ -1,6 +1,6 @@
 from argparse import Namespace
 
-from vsensor.recordings.npz import write_npz
+from vsensor.recordings.formats.npz import write_npz
 from vsensor_training.structures.catalogue import simulate
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from vsensor.core.health.journal import Entry
-from vsensor.core.results import MISSING, SUSPECT, VIRTUAL
+from vsensor.engine.results import MISSING, SUSPECT, VIRTUAL
 from vsensor.recordings.filled import Filled, Heading, stamps_of
 
 _EVENTS_EACH = 8  # For a channel or an alert. The file has every row's labels.

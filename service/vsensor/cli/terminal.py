@@ -8,7 +8,7 @@ from rich.progress import Progress, TextColumn
 from rich.table import Table
 from rich.text import Text
 
-from vsensor.core.card import Card
+from vsensor.models.card import Card
 
 
 def console() -> Console:

@@ -5,10 +5,10 @@ from typing import Any
 from vsensor.cli import terminal
 from vsensor.cli.opening import recordings
 from vsensor.errors import VsensorError
-from vsensor.runtime.bundle import check_replaceable
-from vsensor_training import tables
+from vsensor.models.bundle import check_replaceable
+from vsensor_training.evaluation import tables
+from vsensor_training.evaluation.report import render
 from vsensor_training.options import SCHEDULES, Options, ResponseShape, Schedule
-from vsensor_training.report import render
 from vsensor_training.train import train
 
 _BASIS = "Each channel was failed in turn, on blocks of time that the fit did not see."
@@ -19,8 +19,8 @@ def run(arguments: Namespace) -> None:
     check_replaceable(arguments.out)
     found = recordings(arguments)
     with terminal.progress() as progress:
-        bundle, outcomes = train(found, options, progress)
-    card = bundle.save(arguments.out, lambda card: render(card, outcomes, _BASIS))
+        bundle, evaluations = train(found, options, progress)
+    card = bundle.save(arguments.out, lambda card: render(card, evaluations, _BASIS))
 
     for file in card.training_files:
         if counts := ", ".join(f"{count} of {name}" for name, count in file.left_out.items()):

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from vsensor.core.card import Card, Filters, Network
 from vsensor.core.estimator import Estimates, Estimator
 from vsensor.core.filters import Windows
 from vsensor.core.health.labels import label, on_rails
@@ -17,8 +16,9 @@ from vsensor.core.health.vitals import Vitals
 from vsensor.core.networks import Graph, predict
 from vsensor.core.offsets import STEP, Memory, record
 from vsensor.core.peaks import Peaks
-from vsensor.core.results import ALERTS, CELL, Flags, Floats, Integers, Mode, Outcome
 from vsensor.core.windows import Extent, padded, some, tiled, window_sums
+from vsensor.engine.results import ALERTS, CELL, Flags, Floats, Integers, Mode, Outcome
+from vsensor.models.card import Card, Filters, Network
 
 _SHORTEST_PIECE, _LONGEST_PIECE = 256, 2048
 _STACK_ROWS = 8192  # Bounds the memory of one pass, however much is asked for at once.

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vsensor.core.card import Filters
 from vsensor.core.filters import Filter, FilterBank, Windows, alike
 from vsensor.core.health.step import MISMATCH, SUSPECTS, Baseline, Verdicts
 from vsensor.core.offsets import STEP, Memory, Offsets, record
-from vsensor.core.results import Flags, Floats, Integers
 from vsensor.core.windows import some, tiled, window_sums
+from vsensor.engine.results import Flags, Floats, Integers
+from vsensor.models.card import Filters
 
 _TRUE = np.ones(1, bool)
 _GATE_RATE = 0.5  # The weight of the newest step.

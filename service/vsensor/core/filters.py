@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vsensor.core.card import MAX_NRMSE, Filters
-from vsensor.core.results import Flags, Floats, Integers
+from vsensor.engine.results import Flags, Floats, Integers
+from vsensor.models.card import MAX_NRMSE, Filters
 
 _GATHER_CELLS = 65_536  # Windows are copied for BLAS in slices that stay in the CPU's cache.
 _WIDE_ENOUGH, _MOST_ABREAST = 96, 8

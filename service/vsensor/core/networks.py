@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from vsensor.core.card import Network, Wavelet
 from vsensor.core.filters import windows_of
-from vsensor.core.results import Floats, Integers
-from vsensor.core.wavelets import WINDOW, morse_bands
+from vsensor.engine.results import Floats, Integers
+from vsensor.engine.wavelets import WINDOW, morse_bands
+from vsensor.models.card import Network, Wavelet
 
 Graph = Callable[[Floats], Floats]
 _MAPS_AT_ONCE = 32  # Keeps the transform's intermediate products in the CPU's cache.

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from vsensor.core.card import Drift, Filters, Law
-from vsensor.core.results import Flags, Floats, Integers
+from vsensor.engine.results import Flags, Floats, Integers
+from vsensor.models.card import Drift, ErrorModel, Filters
 
 STEP = 64  # The rows in a step of the grid on which a stream's memory is updated.
 Memory = NDArray[np.void]
@@ -29,7 +29,7 @@ def record(**fields: ArrayLike) -> Memory:
 
 
 class DriftTables:
-    def __init__(self, laws: Sequence[Law]) -> None:
+    def __init__(self, laws: Sequence[ErrorModel]) -> None:
         both = [[law.drift for law in laws], [law.drift_alone for law in laws]]
         self._tables = np.array([[_extended(drift) for drift in drifts] for drifts in both])
         self._unknown = np.array([[drift.unknown for drift in drifts] for drifts in both])[:, None]

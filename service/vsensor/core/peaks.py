@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vsensor.core.card import Law
 from vsensor.core.offsets import Memory, record
-from vsensor.core.results import Floats, Integers
+from vsensor.engine.results import Floats, Integers
+from vsensor.models.card import ErrorModel
 
 REACH = 64  # The most rows back that it reads.
 
@@ -20,7 +20,7 @@ def beyond(swings: Floats, thresholds: Floats | float) -> Floats:
 
 
 class Peaks:
-    def __init__(self, laws: Sequence[Law]) -> None:
+    def __init__(self, laws: Sequence[ErrorModel]) -> None:
         self.columns = [column for column, law in enumerate(laws) if law.peaks]
         self._laws = [law.peaks for law in laws if law.peaks]
         self._thresholds = np.array([law.threshold for law in self._laws])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vsensor.core.results import Floats, Integers
+from vsensor.engine.results import Floats, Integers
 
 
 class Extent(NamedTuple):

@@ -14,7 +14,7 @@ from vsensor.recordings.source import Reading, Source, blaming
 
 __all__ = ["Reading", "Recording", "Source", "open_source", "open_sources", "read"]
 
-# Each reader is `read_NAME` in the module NAME, which is imported only for a file of its format.
+# Each reader is `read_NAME` in the module `formats.NAME`, which is imported only for a file of its format.
 _FORMATS = {name: name for name in ("npz", "parquet", "tdms", "lvm", "uff", "mseed", "mat", "at2")}
 _FORMATS |= {"unv": "uff", "pq": "parquet"} | dict.fromkeys(["csv", "tsv", "txt", "dat", "asc", "prn"], "delimited")
 _MINISEED = re.compile(rb"[\d \0]{6}[DRQM][ \0]|MS\x03")  # Its files are often named by their day, with no suffix.
@@ -53,7 +53,7 @@ def _open(path: Path, reading: Reading) -> Source:
             f"{path} is not a recording that can be read. Give miniSEED, or a {listed(_FORMATS, 20)} file."
         )
     with blaming(path):
-        source: Source = getattr(import_module(f"{__name__}.{name}"), f"read_{name}")(path, reading)
+        source: Source = getattr(import_module(f"{__name__}.formats.{name}"), f"read_{name}")(path, reading)
     stated = None if reading.time_column == "none" else source.rate_hz
     if reading.rate and stated and not same_rate(reading.rate, stated, source.rate_doubt):
         raise VsensorError(

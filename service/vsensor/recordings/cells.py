@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from vsensor.core.results import Floats
+from vsensor.engine.results import Floats
 from vsensor.recordings.clock import Place
 
 GAPS = {"", "nan", "-nan", "na", "n/a", "#n/a", "#nv", "null", "none", "-", "--"}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vsensor.core.results import Flags, Floats, Integers
+from vsensor.engine.results import Flags, Floats, Integers
 from vsensor.recordings.source import MAX_SKIPPED_ROWS
 
 Place = Callable[[int], str]  # Names the place of a stamp, as "line 7".

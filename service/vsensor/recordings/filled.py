@@ -10,8 +10,8 @@ import numpy as np
 import orjson
 from numpy.typing import ArrayLike, NDArray
 
-from vsensor.core.card import Channel
-from vsensor.core.results import HEALTHS, MEASURED, SOURCES, Integers, Results
+from vsensor.engine.results import HEALTHS, MEASURED, SOURCES, Integers, Results
+from vsensor.models.card import Channel
 
 SUFFIXES = ("", ".measured", ".estimate", ".sigma", ".source", ".health")
 _CSV_CELLS = 2**14

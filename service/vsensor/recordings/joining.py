@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from vsensor.errors import VsensorError
-from vsensor.recordings.archived import read_archived
+from vsensor.recordings.formats.archived import read_archived
 from vsensor.recordings.matching import same_rate
 from vsensor.recordings.recording import Recording
 from vsensor.recordings.source import Reading, Source, blaming

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from vsensor.core.card import Channel
-from vsensor.core.results import Floats
+from vsensor.engine.results import Floats
 from vsensor.errors import VsensorError, listed
+from vsensor.models.card import Channel
 from vsensor.recordings.recording import Recording
 from vsensor.recordings.source import Source
 from vsensor.recordings.units import canonical, split_unit

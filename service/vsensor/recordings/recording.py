@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from vsensor.core.card import Channel, Span, TrainingFile
-from vsensor.core.results import Flags, Floats
+from vsensor.engine.results import Flags, Floats
+from vsensor.models.card import Channel, Span, TrainingFile
 from vsensor.recordings.source import Piece, Source, on_rows
 
 

@@ -11,9 +11,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vsensor.core.card import Channel, Span
-from vsensor.core.results import Flags, Floats, Integers
+from vsensor.engine.results import Flags, Floats, Integers
 from vsensor.errors import VsensorError, listed
+from vsensor.models.card import Channel, Span
 
 PIECE_CELLS = 2**19
 MAX_SKIPPED_ROWS = 10_000_000

@@ -11,7 +11,7 @@ import numpy as np
 from dateutil.parser import parse
 from numpy.typing import NDArray
 
-from vsensor.core.results import Integers
+from vsensor.engine.results import Integers
 from vsensor.recordings.clock import Place
 from vsensor.recordings.units import SECONDS, canonical
 

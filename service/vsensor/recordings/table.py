@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vsensor.core.card import Channel
+from vsensor.models.card import Channel
 from vsensor.recordings import stamps
 from vsensor.recordings.cells import decimal_mark, numbers
 from vsensor.recordings.clock import Grid, Place, grid

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vsensor.core.card import Channel
 from vsensor.errors import listed
+from vsensor.models.card import Channel
 from vsensor.recordings.matching import plain, same_rate
 from vsensor.recordings.source import MAX_SKIPPED_ROWS, Reading, Source, exact, in_pieces
 

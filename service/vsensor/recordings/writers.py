@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vsensor.core.results import CELL, HEALTHS, SOURCES
+from vsensor.engine.results import CELL, HEALTHS, SOURCES
 from vsensor.errors import VsensorError, listed
 from vsensor.recordings.filled import Filled, Heading, column_names, csv_text, parquet_writer, row_groups
 

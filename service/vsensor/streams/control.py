@@ -8,17 +8,17 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from vsensor.core.card import Card
 from vsensor.core.engine import Engine, Override
 from vsensor.core.health.journal import Journal
-from vsensor.core.results import OK, SUSPECT, VIRTUAL, Mode
+from vsensor.engine.results import OK, SUSPECT, VIRTUAL, Mode
 from vsensor.errors import Conflict, NotFound, TooLarge, Unavailable, VsensorError, listed
-from vsensor.store.clocks import Clock, Offset
-from vsensor.store.records import STALE_S, Change, Config, Cursor, FieldBinding, ModelSpan, Stream
-from vsensor.store.store import Store
+from vsensor.models.card import Card
+from vsensor.storage.clocks import Clock, ClockOffset
+from vsensor.storage.records import STALE_S, Change, Config, Cursor, FieldBinding, ModelSpan, Stream
+from vsensor.storage.redis.store import Store
+from vsensor.streams.align.waiting import DEFAULT_WAIT_S, MAX_WAIT_CELLS
 from vsensor.streams.events import event, gateway_event
 from vsensor.streams.frames import MAX_INDEX
-from vsensor.streams.waiting import DEFAULT_WAIT_S, MAX_WAIT_CELLS
 
 ATTEMPTS = 50  # At a commit that other replicas keep overtaking.
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
@@ -107,7 +107,7 @@ def set_options(store: Store, name: str, options: Options) -> Stream:
 
 def delete_stream(store: Store, name: str) -> Stream:
     for _ in range(ATTEMPTS):
-        if store.ledgers.delete(stream := existing(store, name)):
+        if store.manifests.delete(stream := existing(store, name)):
             store.unregister(name)
             return stream
     raise contended()
@@ -145,7 +145,7 @@ def set_field(store: Store, name: str, channel: str, field: str | None) -> Strea
     return _commit(store, plan)
 
 
-def set_clock(store: Store, name: str, channels: list[str] | None, offset: Offset) -> Stream:
+def set_clock(store: Store, name: str, channels: list[str] | None, offset: ClockOffset) -> Stream:
     """From now on, add an offset to the index and time of one gateway's frames, and believe what comes of that."""
 
     def plan() -> Change:
@@ -154,12 +154,12 @@ def set_clock(store: Store, name: str, channels: list[str] | None, offset: Offse
         columns = {config.column(channel) for channel in channels or config.names}
         names = [config.names[column] for column in sorted(columns)]
         other_runs = [run for run in cursor.refused_runs if columns.isdisjoint(run.columns)]
-        is_same = all(config.offsets.get(channel, Offset()) == offset for channel in names)
+        is_same = all(config.offsets.get(channel, ClockOffset()) == offset for channel in names)
         if is_same and other_runs == cursor.refused_runs:
             return _reconfigured(stream, {}, [])
         end = max(cursor.ends[column] for column in columns)
         clocks = {gateway: clock for gateway, clock in cursor.clocks.items() if gateway not in names}
-        if offset.index != config.offsets.get(names[0], Offset()).index:
+        if offset.index != config.offsets.get(names[0], ClockOffset()).index:
             clocks[names[0]] = Clock(first=MAX_INDEX)  # Its next frame begins the new count.
         cursor = replace(cursor, clocks=clocks, refused_runs=other_runs, refusals={})
         reason = f"An operator set the offset of {listed(names)} to {offset.index} rows and {offset.time_ms:.15g} ms."

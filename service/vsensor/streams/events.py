@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from vsensor.store.records import Config
+from vsensor.storage.records import Config
 
 
 def event(

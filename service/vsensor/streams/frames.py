@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vsensor.core.results import MEASURED, VIRTUAL, Flags, Floats, Integers, Results
+from vsensor.engine.results import MEASURED, VIRTUAL, Flags, Floats, Integers, Results
 
 MAX_FRAME_BYTES = 8 * 2**20
 MAX_FRAME_CELLS = 2_000_000  # Rows times the stream's channels, whether or not the frame has them all.

@@ -5,20 +5,20 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from vsensor.archive.history import History
-from vsensor.archive.keeper import Keeper
 from vsensor.core.engine import Engine
-from vsensor.core.results import Results
+from vsensor.engine.results import Results
 from vsensor.errors import Conflict, MustWait, Unavailable, VsensorError
-from vsensor.runtime.models import Models
-from vsensor.store.records import Stream
-from vsensor.streams.admission import admit
+from vsensor.models.registry import Registry
+from vsensor.storage.history import History
+from vsensor.storage.records import Stream
+from vsensor.storage.scheduler import ArchiveScheduler
+from vsensor.streams.align.admission import admit
 from vsensor.streams.control import ATTEMPTS, contended, existing
-from vsensor.streams.draft import Cached, Draft, Receipt, Window
 from vsensor.streams.frames import Frame, Points, Reply
+from vsensor.streams.transaction import Cached, Receipt, Transaction, Window
 
-Outcome = Reply | VsensorError
-_Entry = tuple[Draft, list[Receipt | VsensorError]]
+ReplyOrError = Reply | VsensorError
+_Entry = tuple[Transaction, list[Receipt | VsensorError]]
 # A frame of a few bytes can stand for many cells, by leaving channels out or by jumping. These bound a call's memory.
 _STREAM_CELLS, _BATCH_CELLS = 300_000, 3_000_000
 _MAX_CACHED = 4096
@@ -33,21 +33,21 @@ def internal_error() -> Unavailable:
 class Ingest:
     """Not thread-safe. It keeps each stream's window between frames; the commit's check says when that is stale."""
 
-    def __init__(self, history: History, models: Models, keeper: Keeper, wait: bool = True) -> None:
+    def __init__(self, history: History, models: Registry, scheduler: ArchiveScheduler, wait: bool = True) -> None:
         """Without `wait`, frames that need a filter solved, a model loaded or the archive's files are left."""
-        self._history, self._models, self._keeper, self._wait = history, models, keeper, wait
+        self._history, self._models, self._scheduler, self._wait = history, models, scheduler, wait
         self._cache: dict[str, Cached] = {}
         self._failing: set[str] = set()  # The streams whose failure is in the log already.
 
     def forget(self, name: str) -> None:
         self._cache.pop(name, None)
 
-    def __call__(self, frames: Mapping[str, Sequence[Frame | Points]]) -> dict[str, list[Outcome]]:
+    def __call__(self, frames: Mapping[str, Sequence[Frame | Points]]) -> dict[str, list[ReplyOrError]]:
         """Each stream's frames, in order, to their outcomes. A frame is stored before its reply exists.
 
         A stream's later frames may be left untouched for another call, and then have no outcome.
         """
-        outcomes: dict[str, list[Outcome]] = {}
+        outcomes: dict[str, list[ReplyOrError]] = {}
         failure = contended()
         try:
             for _ in range(ATTEMPTS):
@@ -58,7 +58,9 @@ class Ingest:
             failure = error
         return {name: outcomes.get(name, [failure] * len(waiting)) for name, waiting in frames.items()}
 
-    def _isolated(self, frames: Mapping[str, Sequence[Frame | Points]], outcomes: dict[str, list[Outcome]]) -> None:
+    def _isolated(
+        self, frames: Mapping[str, Sequence[Frame | Points]], outcomes: dict[str, list[ReplyOrError]]
+    ) -> None:
         """Where the unforeseen happens, each stream is tried alone, and then its first frame alone."""
         try:
             self._attempt(frames, outcomes)
@@ -80,17 +82,17 @@ class Ingest:
         self._failing.add(name)
         return internal_error()
 
-    def _attempt(self, frames: Mapping[str, Sequence[Frame | Points]], outcomes: dict[str, list[Outcome]]) -> None:
+    def _attempt(self, frames: Mapping[str, Sequence[Frame | Points]], outcomes: dict[str, list[ReplyOrError]]) -> None:
         by_engine: dict[Engine, list[_Entry]] = defaultdict(list)
         cells = 0
         for name, waiting in frames.items():
             try:
                 if cells > _BATCH_CELLS:
                     raise MustWait
-                self._keeper.admit(name, self._wait)
+                self._scheduler.admit(name, self._wait)
                 cached = self._cache.pop(name, None)
-                draft = Draft(self._history, cached or self._load(name), self._wait)
-                receipts = [admit(draft, frame) for frame in waiting if draft.cells < _STREAM_CELLS]
+                transaction = Transaction(self._history, cached or self._load(name), self._wait)
+                receipts = [admit(transaction, frame) for frame in waiting if transaction.cells < _STREAM_CELLS]
             except MustWait:
                 outcomes[name] = []
             except VsensorError as error:
@@ -98,32 +100,32 @@ class Ingest:
                     raise  # Every other stream would wait for the same timeout.
                 outcomes[name] = [error] * len(waiting)
             else:
-                by_engine[draft.engine].append((draft, receipts))
-                cells += draft.cells
+                by_engine[transaction.engine].append((transaction, receipts))
+                cells += transaction.cells
 
         done = []
-        for engine, drafts in by_engine.items():
-            tracks = [draft.track() for draft, _ in drafts]
+        for engine, transactions in by_engine.items():
+            tracks = [transaction.track() for transaction, _ in transactions]
             engine.run(tracks, self._wait)
-            for (draft, receipts), track in zip(drafts, tracks, strict=True):
+            for (transaction, receipts), track in zip(transactions, tracks, strict=True):
                 if track.unsolved:
-                    outcomes[draft.change.name] = []
+                    outcomes[transaction.change.name] = []
                 else:
-                    draft.finish(track)
-                    done.append((draft, receipts, track.results))
+                    transaction.finish(track)
+                    done.append((transaction, receipts, track.results))
 
         # Refusals and resends go through the commit's check too: a stale window may have caused them.
-        committed = self._history.store.commit([draft.change for draft, _, _ in done])
-        for (draft, receipts, parts), commit in zip(done, committed, strict=True):
-            name = draft.change.name
+        committed = self._history.store.commit([transaction.change for transaction, _, _ in done])
+        for (transaction, receipts, parts), commit in zip(done, committed, strict=True):
+            name = transaction.change.name
             if isinstance(commit, Unavailable):
                 outcomes[name] = [commit] * len(frames[name])
             elif commit is not None:
                 stream, chunks = commit
-                self._cache[name] = Cached(stream, draft.window, draft.engine)
+                self._cache[name] = Cached(stream, transaction.window, transaction.engine)
                 if chunks:
-                    self._keeper.grew(stream, chunks)
-                for path in draft.obsolete:
+                    self._scheduler.grew(stream, chunks)
+                for path in transaction.obsolete:
                     with suppress(OSError):
                         path.unlink()
                 self._failing.discard(name)
@@ -142,7 +144,7 @@ class Ingest:
             raise Unavailable(str(error), error.code) from error
         return Cached(stream, Window(start, rows), engine)
 
-    def _reply(self, stream: Stream, receipt: Receipt | VsensorError, parts: Sequence[Results]) -> Outcome:
+    def _reply(self, stream: Stream, receipt: Receipt | VsensorError, parts: Sequence[Results]) -> ReplyOrError:
         if isinstance(receipt, VsensorError):
             return receipt
         stored, start, stop = receipt

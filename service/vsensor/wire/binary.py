@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vsensor.core.card import MAX_CHANNELS
-from vsensor.core.results import Floats
+from vsensor.engine.results import Floats
 from vsensor.errors import VsensorError
+from vsensor.models.card import MAX_CHANNELS
 from vsensor.streams.frames import Frame, Reply
 
 _FRAME = struct.Struct("<4sIqdII")  # Magic, rows, index, time, channels, bytes of names.

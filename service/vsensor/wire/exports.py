@@ -9,11 +9,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from vsensor.core.results import CELL, Results
+from vsensor.engine.results import CELL, Results
 from vsensor.errors import TooLarge
 from vsensor.recordings import filled
 from vsensor.recordings.filled import Filled, Heading
-from vsensor.streams.export import Export
+from vsensor.streams.queries.export import Export
 
 MEDIA_TYPES = {
     "csv": "text/csv",

@@ -8,9 +8,9 @@ import numpy as np
 import orjson
 from pydantic import BaseModel, ConfigDict, FailFast, Field, ValidationError
 
-from vsensor.core.card import MAX_CHANNELS
-from vsensor.core.results import SOURCES
+from vsensor.engine.results import SOURCES
 from vsensor.errors import Unavailable, VsensorError, first_fault, listed
+from vsensor.models.card import MAX_CHANNELS
 from vsensor.recordings.filled import number_cells
 from vsensor.streams.frames import Frame, Reply
 

@@ -7,12 +7,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from vsensor.core.card import Wavelet
 from vsensor.core.networks import wavelet_maps
-from vsensor.core.results import Flags, Floats
-from vsensor.core.wavelets import WINDOW
 from vsensor.core.windows import padded
+from vsensor.engine.results import Flags, Floats
+from vsensor.engine.wavelets import WINDOW
 from vsensor.errors import VsensorError
+from vsensor.models.card import Wavelet
 from vsensor_training.networks.design import Examples
 from vsensor_training.networks.onnx_graph import GraphWriter
 

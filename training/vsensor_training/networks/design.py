@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from vsensor.core.card import Wavelet
-from vsensor.core.results import Flags, Floats
+from vsensor.engine.results import Flags, Floats
+from vsensor.models.card import Wavelet
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from vsensor.core.card import Network
 from vsensor.core.networks import predict
-from vsensor.core.results import Floats, Integers
 from vsensor.core.windows import padded
+from vsensor.engine.results import Floats, Integers
 from vsensor.errors import VsensorError
-from vsensor.runtime.sessions import open_graph
+from vsensor.models.card import Network
+from vsensor.models.sessions import open_graph
 from vsensor_training.dataset import HELD_OUT, Dataset, whole_windows
 from vsensor_training.networks.design import Design, Examples
 from vsensor_training.options import Schedule

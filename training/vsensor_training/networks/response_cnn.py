@@ -7,9 +7,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from vsensor.core.card import Wavelet
-from vsensor.core.results import Flags, Floats
+from vsensor.engine.results import Flags, Floats
 from vsensor.errors import VsensorError
+from vsensor.models.card import Wavelet
 from vsensor_training.networks.design import Examples
 from vsensor_training.networks.onnx_graph import GraphWriter
 from vsensor_training.options import ResponseShape

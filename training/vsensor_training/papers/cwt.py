@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from vsensor.core.results import Floats
+from vsensor.engine.results import Floats
 from vsensor.errors import VsensorError
 from vsensor.recordings import Recording
 from vsensor_training.options import SCHEDULES, Options
-from vsensor_training.papers.study import Case, Model, Study, filters
+from vsensor_training.papers.study import Case, Study, TrainingRun, filters
 from vsensor_training.structures.catalogue import ground_motions
-from vsensor_training.structures.frame import CHANNELS, RATE_HZ, Frame
+from vsensor_training.structures.frame import CHANNELS, RATE_HZ, SteelFrame
 
 Motions = Mapping[str, tuple[Floats, float]]
 
@@ -36,7 +36,7 @@ _MEASURES = ("rmse", "mae")
 
 
 def frame(seed: int, folder: Path | None) -> Study:
-    motions, structure = ground_motions(np.random.default_rng(seed), folder), Frame()
+    motions, structure = ground_motions(np.random.default_rng(seed), folder), SteelFrame()
     training, testing, note = _roles(motions)
 
     def shaken(names: Sequence[str], scales: Sequence[float]) -> list[Recording]:
@@ -58,7 +58,10 @@ def frame(seed: int, folder: Path | None) -> Study:
     for target in ("CU_3", "CD_1"):
         options = Options("cwt-cnn", [target], ["BR_3", "BL_3"], seed=seed, schedule=_SCHEDULE)
         models = {
-            case: {"cwt-cnn": [Model(given, options)], "cnn-no-cwt": [Model(given, replace(options, wavelets=False))]}
+            case: {
+                "cwt-cnn": [TrainingRun(given, options)],
+                "cnn-no-cwt": [TrainingRun(given, replace(options, wavelets=False))],
+            }
             | filters(given, given, options)
             for case, given in taught.items()
         }

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from vsensor.core.results import Floats
+from vsensor.engine.results import Floats
 from vsensor.recordings import Recording
 from vsensor_training.options import Options, ResponseShape, Schedule
-from vsensor_training.papers.study import Case, Model, Study, filters
+from vsensor_training.papers.study import Case, Study, TrainingRun, filters
 from vsensor_training.structures import beam as beam_model
 from vsensor_training.structures.catalogue import simulate
 
@@ -73,7 +73,7 @@ def plate(seed: int) -> Study:
 def beam(seed: int) -> Study:
     training, tests = _simulated("beam", seed)
     options, taught = replace(_BEAM, seed=seed), _cut(training, _TRAINING)
-    models = {"response-cnn": [Model(taught, options)]} | filters(taught, taught, options)
+    models = {"response-cnn": [TrainingRun(taught, options)]} | filters(taught, taught, options)
     cases = [
         Case(
             f"3-{number}",
@@ -102,7 +102,9 @@ def activations(seed: int) -> Study:
     for activation, published in _TABLE_13.items():
         shape = replace(options.shape, activation=activation)
         seeds = ((seed + run) % 2**32 for run in range(_ACTIVATION_RUNS))
-        models = {"response-cnn": [Model(taught, replace(options, shape=shape, seed=each)) for each in seeds]} | ours
+        models = {
+            "response-cnn": [TrainingRun(taught, replace(options, shape=shape, seed=each)) for each in seeds]
+        } | ours
         for recording, location, figure in zip(training, range(3, 12, 2), published, strict=True):
             name, figures = f"{activation}, location {location}", {"mse": {"published": figure}}
             cases.append(Case(name, [recording], "loc06", figures, models, rows=_VALIDATION, plotted=location == 7))
@@ -119,7 +121,7 @@ def _superposed(
     """A structure whose training recording is the sum of several load cases."""
     training, tests = _simulated(structure, options.seed)
     total, *parts = _cut(training, _TRAINING)
-    models = {"response-cnn": [Model([total], options)]} | filters([total], parts, options)
+    models = {"response-cnn": [TrainingRun([total], options)]} | filters([total], parts, options)
     cases = [
         Case(
             f"{family}-{n}",

@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from rich.progress import Progress
 
-from vsensor.core.card import Kind
-from vsensor.core.results import Floats
+from vsensor.engine.results import Floats
 from vsensor.errors import VsensorError
+from vsensor.models.card import Kind
 from vsensor.recordings import Recording
-from vsensor.recordings.npz import write_npz
+from vsensor.recordings.formats.npz import write_npz
 from vsensor_training.options import Options
 from vsensor_training.train import train
 
@@ -28,7 +28,7 @@ _WORKERS = 4  # At most. Each may hold TensorFlow, and a gigabyte.
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class TrainingRun:
     """One run of `train`, for one target. Cases that share this object share the run."""
 
     recordings: Sequence[Recording]
@@ -43,7 +43,7 @@ class Case:
     recordings: Sequence[Recording]
     target: str
     published: Mapping[str, Mapping[str, float]]  # By measure, then by column.
-    models: Mapping[str, Sequence[Model]]
+    models: Mapping[str, Sequence[TrainingRun]]
     others: Mapping[str, Callable[[Recording], Floats]] = field(default_factory=dict)  # Methods that need no training.
     rows: slice = field(default_factory=lambda: slice(None))  # Those of each recording that are scored.
     plotted: bool = False
@@ -76,21 +76,23 @@ _MEASURES: dict[str, Callable[[Floats], Any]] = {
 }
 
 
-def filters(recordings: Sequence[Recording], separate: Sequence[Recording], options: Options) -> dict[str, list[Model]]:
+def filters(
+    recordings: Sequence[Recording], separate: Sequence[Recording], options: Options
+) -> dict[str, list[TrainingRun]]:
     """Our two kinds, with and without look-ahead, on a network's target and references.
 
     `adaptive` learns from the `separate` load cases of which a paper's training recording may be the sum.
     """
     kinds: dict[Kind, Sequence[Recording]] = {"linear": recordings, "adaptive": separate}
     return {
-        f"{kind}{suffix}": [Model(given, replace(options, kind=kind, lookahead=lookahead, schedule=None))]
+        f"{kind}{suffix}": [TrainingRun(given, replace(options, kind=kind, lookahead=lookahead, schedule=None))]
         for kind, given in kinds.items()
         for suffix, lookahead in (("", None), ("-no-lookahead", 0))
     }
 
 
 def run(study: Study, progress: Progress) -> Traces:
-    uses: dict[Model, list[tuple[Case, str]]] = {}
+    uses: dict[TrainingRun, list[tuple[Case, str]]] = {}
     traces: Traces = {case.name: {} for case in study.cases}
     for case in study.cases:
         for column, models in case.models.items():
@@ -145,7 +147,7 @@ def _workers() -> Iterator[ProcessPoolExecutor]:
 
 
 def _served(
-    scratch: str, model: Model, tests: Sequence[tuple[Sequence[Recording], slice]]
+    scratch: str, model: TrainingRun, tests: Sequence[tuple[Sequence[Recording], slice]]
 ) -> list[tuple[Floats, Floats]]:
     """Train on the target and its references alone, then give its estimates and sigmas in each test, failed."""
     names, folder = [*model.options.references, *model.options.targets], tempfile.mkdtemp(dir=scratch)

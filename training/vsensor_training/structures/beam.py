@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from vsensor.core.card import Channel
-from vsensor.core.results import Floats
+from vsensor.engine.results import Floats
+from vsensor.models.card import Channel
 from vsensor_training.structures.modal import MARGIN, low_pass, modal_accelerations
 
 RATE_HZ = 2048.0

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vsensor.core.results import Floats
+from vsensor.engine.results import Floats
 from vsensor.errors import VsensorError
 from vsensor.recordings import Recording, read
 from vsensor_training.structures import beam, frame, plate, six_dof

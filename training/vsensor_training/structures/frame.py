@@ -10,9 +10,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from vsensor.core.card import Channel
-from vsensor.core.results import Floats
+from vsensor.engine.results import Floats
 from vsensor.errors import VsensorError
+from vsensor.models.card import Channel
 
 RATE_HZ = 100.0
 CHANNELS = [Channel(name=name, unit="microstrain") for name in ("BR_3", "BL_3", "CU_3", "CD_1")]
@@ -52,7 +52,7 @@ def _strain(start: Node, end: Node, along: float, offset_m: float) -> Floats:
     return strain
 
 
-class Frame:
+class SteelFrame:
     def __init__(self) -> None:
         elements = [
             ((side, low), (side, high), _COLUMN_M) for side in (0, 1) for low, high in pairwise(range(_TOP + 1))
@@ -96,15 +96,15 @@ class Frame:
             move = elastic_inverse @ (load - restoring)
             for _ in range(100):
                 new_strain = self._strains @ (displacement + move)
-                trial = stress + MODULUS_PA * (new_strain - strain)
+                simulate_dropout = stress + MODULUS_PA * (new_strain - strain)
                 # With bilinear kinematic hardening, the stress stays between two lines of the post-yield slope.
                 centre, reach = HARDENING * MODULUS_PA * new_strain, (1 - HARDENING) * YIELD_PA
-                new_stress = np.minimum(np.maximum(trial, centre - reach), centre + reach)
+                new_stress = np.minimum(np.maximum(simulate_dropout, centre - reach), centre + reach)
                 restoring = self._forces @ new_stress
                 residual = load - dynamic @ move - restoring
                 if residual @ residual < 1e-14:
                     break
-                moduli = np.where(new_stress == trial, MODULUS_PA, HARDENING * MODULUS_PA)
+                moduli = np.where(new_stress == simulate_dropout, MODULUS_PA, HARDENING * MODULUS_PA)
                 move = move + np.linalg.solve(dynamic + self._forces * moduli @ self._strains, residual)
             else:
                 raise VsensorError(f"The frame's solution diverges at {times[step]:.2f} s. Lower --scale.")
@@ -117,6 +117,6 @@ class Frame:
 
 def load_cases(motions: Mapping[str, tuple[Floats, float]], scale: float) -> Iterator[tuple[str, Floats]]:
     """The response to each ground motion (in g, with its step in seconds). Every fifth is kept for testing."""
-    frame = Frame()
+    frame = SteelFrame()
     for number, (name, (ground_g, step_s)) in enumerate(motions.items(), start=1):
         yield f"{'train' if number % 5 else 'test'}-{name}", frame.shake(scale * ground_g, step_s)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import signal
 
-from vsensor.core.results import Floats
+from vsensor.engine.results import Floats
 
 MARGIN = 500  # Rows simulated and dropped at each end, where a filter that runs both ways would ring.
 

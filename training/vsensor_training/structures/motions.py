@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import signal
 
-from vsensor.core.results import Floats
+from vsensor.engine.results import Floats
 
 _RATE_HZ, _ROWS = 100, 4000
 

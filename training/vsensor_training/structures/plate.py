@@ -12,8 +12,8 @@ import skfem
 from scipy.sparse.linalg import eigsh
 from skfem.helpers import dd, ddot, trace
 
-from vsensor.core.card import Channel
-from vsensor.core.results import Floats
+from vsensor.engine.results import Floats
+from vsensor.models.card import Channel
 from vsensor_training.structures.modal import MARGIN, low_pass, modal_accelerations
 
 RATE_HZ = 1000.0

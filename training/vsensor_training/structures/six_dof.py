@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import eigh
 
-from vsensor.core.card import Channel
-from vsensor.core.results import Floats
+from vsensor.engine.results import Floats
+from vsensor.models.card import Channel
 from vsensor_training.structures.modal import MARGIN, low_pass, modal_accelerations
 
 RATE_HZ = 1000.0

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vsensor.core.card import Filters
 from vsensor.core.filters import Filter, Windows
 from vsensor.core.offsets import STEP
-from vsensor.core.results import Flags, Floats, Integers
+from vsensor.engine.results import Flags, Floats, Integers
+from vsensor.models.card import Filters
 
 # Half of a step's rows are compared, at no even spacing, which would hide some frequencies.
 PROBES = np.array([row + bin(row).count("1") % 2 for row in range(0, STEP, 2)])

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from vsensor.core.card import Card
 from vsensor.core.health.step import MISMATCH, STRONG, SUSPECTS, Step
-from vsensor.core.results import Flags, Floats
 from vsensor.core.windows import some
+from vsensor.engine.results import Flags, Floats
+from vsensor.models.card import Card
 
 _STRONGER = 1.5  # Times the largest range in training, on two channels.
 _UNEXPLAINED = 6  # Steps with an excess of 4. A larger one counts for up to 1.5, and a step without for -0.5.

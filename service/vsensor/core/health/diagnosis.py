@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from vsensor.core.results import Floats
+from vsensor.engine.results import Floats
 
 _LEAST_FAULT = 0.1  # Of the motion's RMS. Less is never blamed on a sensor.
 _LEAST_VAGUE = 0.35  # Less than this, unless it is a gain, may be a mode of vibration that training did not see.

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vsensor.core.card import Filters
 from vsensor.core.filters import Filter, FilterBank, Windows
 from vsensor.core.health.agreement import Comparison, compare
 from vsensor.core.health.step import Step
 from vsensor.core.offsets import USUAL_STEPS, DriftTables
-from vsensor.core.results import Flags, Floats, Integers
+from vsensor.engine.results import Flags, Floats, Integers
+from vsensor.models.card import Filters
 
 _LEAST_ERROR = 0.03  # Of the motion's RMS. Less is never a disagreement, however exact training was.
 _LEAST_SHIFT, _FIRST_SHIFT = 0.1, 1.0  # Of training's RMS: from a stream's own baseline, and at first from training's.

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vsensor.core.card import Sensor
 from vsensor.core.health.scan import CONTEXT, HELD, UNUSABLE, Scan
-from vsensor.core.results import Flags, Floats, Integers
 from vsensor.core.windows import some, window_ranges
+from vsensor.engine.results import Flags, Floats, Integers
+from vsensor.models.card import Sensor
 
 HOLDS = (16, 64)  # The lengths of hold that are judged. A coarse converter may need the longer one.
 STEEP = 8  # Quanta. A signal that moves by this many cannot hide within one.

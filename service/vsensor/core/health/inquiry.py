@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vsensor.core.health.hearing import Hearing
-from vsensor.core.results import Flags, Floats
+from vsensor.engine.results import Flags, Floats
 
 _CANDIDATES, _LIKELY = 8, 0.3  # At most so many, each of at least this excess.
 _PERFECT = 0.02  # An excess below this is no better.

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vsensor.core.card import Card
 from vsensor.core.health.scan import ABSURD, HELD, HIGH, LOW
-from vsensor.core.results import ALERTS, DISABLED, HEALTHS, MISSING, OK, SUSPECT, Outcome
+from vsensor.engine.results import ALERTS, DISABLED, HEALTHS, MISSING, OK, SUSPECT, Outcome
+from vsensor.models.card import Card
 
 _STEADY_MINUTES = 5
 _FREE_CHANGES = 4

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vsensor.core.card import Sensor
 from vsensor.core.health.scan import CONTEXT, JUMPED, PARDONED, UNUSABLE, Scan
 from vsensor.core.offsets import Memory
-from vsensor.core.results import Flags, Floats
 from vsensor.core.windows import some, tiled
+from vsensor.engine.results import Flags, Floats
+from vsensor.models.card import Sensor
 
 _STRIDES = 5  # A jump is this many of the largest steps in training, and wider than all its samples' range.
 _PACES, _RECENT = 50, 16  # It is also this many of the usual steps in so many rows before it.

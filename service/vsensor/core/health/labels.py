@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from vsensor.core.health.markers import limits, looks_like_marker
 from vsensor.core.health.scan import ABSURD, GAP, HELD, HIGH, JUMPED, LOW, PARDONED, Marks
-from vsensor.core.results import (
+from vsensor.core.windows import some
+from vsensor.engine.results import (
     CELL,
     CLIPPED,
     DISABLED,
@@ -24,7 +25,6 @@ from vsensor.core.results import (
     Integers,
     Results,
 )
-from vsensor.core.windows import some
 
 _REACH_SIGMAS = 4
 _MARKS = np.arange(256)

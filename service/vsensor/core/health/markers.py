@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vsensor.core.card import Sensor
 from vsensor.core.health.scan import CONTEXT
-from vsensor.core.results import Flags, Floats
 from vsensor.core.windows import some, tiled, window_extremes
+from vsensor.engine.results import Flags, Floats
+from vsensor.models.card import Sensor
 
 LARGEST = 1e20  # SCPI instruments send 9.9e37 for an overload, and other loggers float32's largest number.
 _SIZES = np.array([999, 999.25, 6999, 7999, 9999, 99_999, 999_999, 1_000_000], np.float32)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vsensor.core.card import Sensor
 from vsensor.core.health.holds import STEEP
 from vsensor.core.health.scan import CONTEXT, HIGH, LOW, UNUSABLE, Scan
 from vsensor.core.offsets import Memory
-from vsensor.core.results import Flags, Floats
 from vsensor.core.windows import some, window_extremes
+from vsensor.engine.results import Flags, Floats
+from vsensor.models.card import Sensor
 
 # Evidence is the log of the odds against a healthy signal. No single sample may settle the matter.
 _PROOF, _MOST_A_SAMPLE = 15, 7.5

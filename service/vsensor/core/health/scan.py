@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vsensor.core.results import Floats, Integers
+from vsensor.engine.results import Floats, Integers
 
 CONTEXT = 66  # The rows before a sample that a test may read.
 

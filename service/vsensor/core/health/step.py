@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from vsensor.core.filters import Windows
 from vsensor.core.health.agreement import Comparison
 from vsensor.core.offsets import Memory
-from vsensor.core.results import Flags, Floats, Integers
+from vsensor.engine.results import Flags, Floats, Integers
 
 # A stream's flags are one for each channel, which is set while it is suspect, and then the alerts.
 SUSPECTS, MISMATCH, STRONG = slice(-2), -2, -1

@@ -4,7 +4,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from vsensor.core.card import Card
 from vsensor.core.filters import FilterBank, Windows, alike
 from vsensor.core.health.alerts import Alerts
 from vsensor.core.health.diagnosis import diagnose
@@ -13,8 +12,9 @@ from vsensor.core.health.inquiry import inquire
 from vsensor.core.health.scan import UNSOUND, Marks
 from vsensor.core.health.step import STRONG, SUSPECTS, Ended, Step, Verdicts
 from vsensor.core.offsets import STEP, USUAL_STEPS, Memory, record
-from vsensor.core.results import ALERTS, Flags, Floats
 from vsensor.core.windows import Extent, some
+from vsensor.engine.results import ALERTS, Flags, Floats
+from vsensor.models.card import Card
 
 _STRIKES = 1.5  # The sum of a channel's log excesses, each counting at most 1, that opens an inquiry.
 _VOTES, _MOST_DEBT = 2.5, 10  # The debt keeps a changed structure from getting a sensor blamed by chance.

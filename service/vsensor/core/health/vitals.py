@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vsensor.core.card import Sensor
 from vsensor.core.health.holds import Holds
 from vsensor.core.health.jumps import Jumps
 from vsensor.core.health.markers import Markers
 from vsensor.core.health.rails import Rails
 from vsensor.core.health.scan import ABSURD, CONTEXT, GAP, JUMPED, UNUSABLE, Marks, Scan
 from vsensor.core.offsets import Memory, record
-from vsensor.core.results import Flags, Floats
 from vsensor.core.windows import Extent, some, tiled
+from vsensor.engine.results import Flags, Floats
+from vsensor.models.card import Sensor
 
 
 class Vitals:

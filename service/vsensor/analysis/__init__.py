@@ -1,0 +1,1 @@
+"""What is computed from stored rows for people to look at."""

@@ -1,1 +1,0 @@
-"""The Parquet archive under --data: its files, moving rows there, and reading them back."""

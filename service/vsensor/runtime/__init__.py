@@ -1,1 +1,0 @@
-"""From a bundle on disk to a running engine."""

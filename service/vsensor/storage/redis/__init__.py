@@ -1,0 +1,1 @@
+"""Redis: how a stream is committed and read, and the embedded server."""

@@ -1,0 +1,1 @@
+"""Time alignment: which rows of a stream a frame belongs to, whatever its gateway's clock does."""

@@ -1,0 +1,1 @@
+"""What dashboards, watchers and exports read of a stream."""

@@ -1,0 +1,1 @@
+"""What the engine needs beside the filters: error bands, drift, and the thresholds for finding faults."""

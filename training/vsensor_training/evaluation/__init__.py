@@ -1,0 +1,1 @@
+"""Scoring a model with each channel failed in turn, and the report of that."""

@@ -1,0 +1,1 @@
+"""Fitting the ridge FIR filters that every kind of model has."""
