@@ -55,7 +55,7 @@ def main():
         for path in sorted(Path(folder).glob("*.npz")):
             samples = read(path).data
             healthy = engine.run_record(samples)
-            alerts = dict(zip(ALERTS, healthy.flags[:, -len(ALERTS) :].mean(axis=0).round(3).tolist(), strict=True))
+            alerts = dict(zip(ALERTS, healthy.findings[:, -len(ALERTS) :].mean(axis=0).round(3).tolist(), strict=True))
             print(f"{path.name}, healthy: {(healthy.cells['health'] != OK).mean():.2%} marked, {alerts}", flush=True)
             for column, score in enumerate(engine.card.scores.values()):
                 for name, reading in faults(samples[:, column], rng):

@@ -17,8 +17,7 @@ import ssqueezepy
 from numpy.lib.stride_tricks import sliding_window_view
 
 from harness import spread
-from vsensor.core.networks import wavelet_maps
-from vsensor.engine.wavelets import WINDOW, morse_kernels
+from vsensor.engine.wavelets import WINDOW, morse_kernels, wavelet_maps
 from vsensor.models.card import Wavelet
 
 bytes(30 * 2**20)  # Once glibc has freed so large a block it keeps smaller ones, so neither pays for page faults.
@@ -36,7 +35,9 @@ def banded(magnitudes):
 
 
 def ours(count):
-    return wavelet_maps(WAVELET, RATE_HZ, SIGNALS, np.arange(count), np.full(count, WAVELET.past))[..., 2:]
+    return wavelet_maps(WAVELET, RATE_HZ, SIGNALS.reshape(-1, 2), np.arange(count) * SIGNALS.shape[1] + WAVELET.past)[
+        ..., 2:
+    ]
 
 
 def theirs(count, first=WAVELET.past):

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from support import ENVIRONMENT, Service, regimes, save, vibration, vsensor, wander
+from vsensor.models import bundle
 from vsensor.settings import SHIPPED_MODELS
 from vsensor.storage.redis.embedded import embedded_server
 
@@ -18,6 +19,12 @@ def data(tmp_path_factory):
     """The --data of every service that is given none."""
     ENVIRONMENT["VSENSOR_DATA"] = str(folder := tmp_path_factory.mktemp("data"))
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled():
+    """So that no command under test pauses to compile the engine, or says so."""
+    bundle.load(SHIPPED_MODELS / "six-dof")
 
 
 @pytest.fixture(scope="session")

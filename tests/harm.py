@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from vsensor.core.health.journal import Journal
+from vsensor.engine.events import Journal
 from vsensor.engine.results import HEALTHS
 
 # Each takes a channel's rows from the fault's first on, and its healthy mean and standard deviation.

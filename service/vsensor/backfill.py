@@ -4,10 +4,9 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from vsensor.core.engine import Block, Engine, Override, Track
-from vsensor.core.health.journal import Entry, Journal
-from vsensor.core.windows import padded
-from vsensor.engine.results import MEASURED, OK, Floats, Results
+from vsensor.engine.events import Entry, Journal
+from vsensor.engine.results import MEASURED, OK, Outcome, Override, Results
+from vsensor.engine.step import Engine
 from vsensor.errors import VsensorError, listed
 from vsensor.recordings.filled import Filled, Heading
 from vsensor.recordings.matching import arranged, columns_of
@@ -33,40 +32,31 @@ class Backfill:
 
     def pieces(self) -> Iterator[tuple[Filled, list[Entry]]]:
         """Each piece, with the events that a stream would have logged by its end."""
-        card, entries = self._engine.card, list[Entry]()
-        memory, journal = b"", Journal.new(len(card.channels))
-        window, held, end, final = np.zeros((0, len(card.names)), np.float32), list[Piece](), 0, 0
-        for piece, samples in self._stretches():
-            is_last = samples is None
-            if samples is None:
-                window = padded(window, 0, card.lookahead)
-            else:
-                window = np.concatenate([window, samples]) if end else padded(samples, card.history, 0)
-                end += len(samples)
-            held = [Piece.joined([*held, piece])]
-            if (stop := end if is_last else end - card.lookahead) <= final:
-                continue
-            block = Block(final, window, self._overrides, end=end if is_last else 2**62)
-            self._engine.run([track := Track([block], memory)])
-            memory, outcome, window = track.memory, track.results[0], window[stop - final :]
+        card, entries, waiting = self._engine.card, list[Entry](), list[Piece]()
+        journal = Journal.new(len(card.channels))
+        for piece, outcome in self._outcomes():
             journal, logged = journal.after(outcome, card)
             entries += logged
-            count, final = int(np.searchsorted(held[0].rows, stop)), stop
-            ready, held = held[0].part(slice(count)), [held[0].part(slice(count, None))]
+            # A row's result comes a look-ahead after the row itself.
+            rows = Piece.joined([*waiting, piece])
+            count = int(np.searchsorted(rows.rows, outcome.stop))
+            waiting = [rows.part(slice(count, None))]
             if count:
-                yield self._filled(ready, outcome), entries
+                yield self._filled(rows.part(slice(count)), outcome), entries
                 entries = []
-        self.last_entries = entries + journal.held_back(card)
+        self.last_entries = entries + journal.last_entries(card)
 
-    def _stretches(self) -> Iterator[tuple[Piece, Floats | None]]:
-        """Consecutive rows of the grid, with the recording's rows among them. A long gap comes in parts."""
-        names, end = self._engine.card.names, 0
+    def _outcomes(self) -> Iterator[tuple[Piece, Outcome]]:
+        """The recording's rows in pieces, each with the results that it makes due. A long gap comes in parts."""
+        names, state = self._engine.card.names, self._engine.start(overrides=self._overrides)
         for piece in self._source.pieces():
-            for start in range(end, end := int(piece.rows[-1]) + 1, step := 2 * piece_rows(len(names))):
-                stop = min(start + step, end)
+            end = int(piece.rows[-1]) + 1
+            while (start := state.next_row) < end:
+                stop = min(start + 2 * piece_rows(len(names)), end)
                 part = piece.part(slice(*np.searchsorted(piece.rows, (start, stop))))
-                yield part, on_rows(part.rows - start, arranged(part.values, names, self.columns), stop - start)
-        yield piece.part(slice(0)), None
+                samples = on_rows(part.rows - start, arranged(part.values, names, self.columns), stop - start)
+                yield part, self._engine.step(state, samples)
+        yield piece.part(slice(0)), self._engine.end(state)
 
     def _filled(self, piece: Piece, outcome: Results) -> Filled:
         # The file's own numbers are written back, and not their float32 copies.

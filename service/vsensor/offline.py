@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from vsensor.backfill import Backfill
-from vsensor.core.engine import Engine
 from vsensor.engine.results import HEALTHS, SOURCES, Floats, Results
+from vsensor.engine.step import Engine
 from vsensor.errors import VsensorError
 from vsensor.models import bundle
 from vsensor.models.card import Card, Channel

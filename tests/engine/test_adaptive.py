@@ -9,7 +9,7 @@ from scipy.signal import butter, sosfiltfilt
 from support import SHARED, Service, needs_shared, regimes, rms, trained, vibration, vsensor, wander
 from vsensor.api.batcher import Job
 from vsensor.api.service import Service as InProcess
-from vsensor.core import filters
+from vsensor.engine import fir
 from vsensor.engine.results import VIRTUAL
 from vsensor.models import bundle
 from vsensor.recordings import read
@@ -141,8 +141,8 @@ def test_solving_for_22_failures_of_66_holds_up_no_other_stream(tmp_path, redis_
     )
     for stream in ("failing", "sound"):
         control.put_stream(service.store, stream, "model", service.models["model"], 10_000)
-    released, solve = threading.Event(), filters.solve
-    monkeypatch.setattr(filters, "solve", lambda *arguments: released.wait(30) and solve(*arguments))
+    released, solve = threading.Event(), fir.solve
+    monkeypatch.setattr(fir, "solve", lambda *arguments: released.wait(30) and solve(*arguments))
 
     async def exchange():
         answers = asyncio.Queue()

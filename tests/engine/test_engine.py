@@ -11,8 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from harm import HARMS, events, harmed
 from support import regimes, save, trained, vibration, vsensor, wander
-from vsensor.core.engine import Engine, Track
-from vsensor.engine.results import DISABLED, MEASURED, MISSING, VIRTUAL
+from vsensor.engine.results import DISABLED, MEASURED, MISSING, VIRTUAL, Outcome
+from vsensor.engine.state import State
+from vsensor.engine.step import Engine
 from vsensor.models import bundle
 from vsensor.settings import SHIPPED_MODELS
 from vsensor_training.structures.catalogue import simulate
@@ -55,19 +56,21 @@ def nrmse(estimate, truth):
 
 @pytest.mark.parametrize("model", ["six-dof", "beam", "frame", "gated", "farsighted", "yielding"])
 @given(cuts=st.sets(st.integers(1, 2599), max_size=30), harms=HARMS)
-def test_cutting_and_batching_change_nothing(gated, farsighted, yielding, model, cuts, harms):
+def test_cutting_sharing_and_storing_change_nothing(gated, farsighted, yielding, model, cuts, harms):
     own = {"gated": (gated, regimes(2600, 1) + wander(2600, 1)), "farsighted": (farsighted, vibration(2600, 1))}
     engine, samples = (own | {"yielding": yielding}).get(model) or shipped(model)
-    samples, span = harmed(samples, harms), engine.card.history + engine.card.lookahead
-    whole, record = engine.run_record(samples), engine.record_block(samples)
-    singles = range(harms[0][2], harms[0][2] + 24)
-    edges = sorted({0, *cuts, *singles, len(samples)})
-    pieces = [replace(record, index=a, samples=record.samples[a : b + span]) for a, b in pairwise(edges)]
-    tracks = [Track(pieces[1:]), Track(pieces), Track([engine.record_block(samples[::-1])])]
-    engine.run(tracks)
-    cut = np.concatenate([results.cells for results in tracks[1].results])
+    samples, singles = harmed(samples, harms), range(harms[0][2], harms[0][2] + 24)
+    whole, state, other, parts = engine.run_record(samples), engine.start(), engine.start(), []
+    for start, stop in pairwise(sorted({0, *cuts, *singles, len(samples)})):
+        if start % 3 == 0:
+            state = State.from_bytes(engine.card, bytes(state))
+        parts += engine.finish(
+            [engine.begin(other, samples[::-1][start:stop]), engine.begin(state, samples[start:stop])]
+        )[1:]
+    parts.append(engine.end(state))
+    cut = Outcome.joined(parts).cells
     assert_array_equal(cut[["source", "health"]], whole.cells[["source", "health"]])
-    assert events(engine, *tracks[1].results) == events(engine, whole)
+    assert events(engine, *parts) == events(engine, whole)
     for field in ("estimate", "sigma"):
         assert_allclose(
             cut[field], whole.cells[field], rtol=1e-5, atol=4e-6 * np.nanmax(np.abs(whole.cells["estimate"]))
@@ -89,7 +92,7 @@ def test_peaks_past_yield_are_corrected_and_nothing_else(yielding):
     assert [bool(law.peaks) for law in filters.laws] == [False, False, False, True]
     laws = [law.model_copy(update={"peaks": None}) for law in filters.laws]
     card = engine.card.model_copy(update={"filters": filters.model_copy(update={"laws": laws})})
-    plain = Engine(card, engine.estimator.bank.precisions, [])
+    plain = Engine(card, engine.bank.precisions, [])
     with_peaks, without = (one.run_record(truth, [3]).value[:, 3] for one in (engine, plain))
     changed = with_peaks != without
     assert 0 < changed.mean() < 0.25
@@ -136,6 +139,14 @@ def test_the_band_widens_when_the_references_stop_agreeing():
         engine.run_record(cases[name], [5]).cells["sigma"][500:, 5] for name in ("test-loc07", "test-loc08")
     )
     assert np.median(unseen) > 5 * np.median(trained)
+
+
+def test_the_band_holds_when_the_load_moves_to_where_training_never_had_it():
+    engine, _ = shipped("beam")
+    samples = next(case.data for case in simulate("beam", seed=5) if case.path.stem == "test-loc08")[:5000]
+    cells = engine.run_record(samples, [2]).cells[500:, 2]
+    assert nrmse(cells["estimate"], samples[500:, 2]) > 0.2
+    assert np.mean(np.abs(cells["estimate"] - samples[500:, 2]) < 1.96 * cells["sigma"]) > 0.8
 
 
 def test_the_band_covers_the_padded_start_of_a_structure_in_motion():

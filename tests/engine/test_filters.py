@@ -4,9 +4,10 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose
 
-from vsensor.core.filters import Windows, abreast, convolve, solve
-from vsensor.core.windows import window_sums
-from vsensor_training.fir.covariance import gram, precision
+from vsensor.engine import fir
+from vsensor.engine.fir import solve
+from vsensor_training.fir.covariance import precision, window_covariance
+from vsensor_training.windows import convolve, window_sums
 
 
 @given(usable=st.lists(st.booleans(), min_size=5, max_size=5), history=st.integers(0, 3))
@@ -25,12 +26,12 @@ def test_each_filter_is_the_ridge_regression_on_the_usable_others(usable, histor
 
 
 @given(history=st.integers(1, 6), lookahead=st.integers(0, 3), run=st.integers(1, 200))
-def test_gram_is_the_weighted_sum_over_windows(history, lookahead, run):
+def test_the_covariance_is_the_weighted_sum_over_windows(history, lookahead, run):
     rng, taps = np.random.default_rng(0), history + 1 + lookahead
     signals = rng.normal(size=(1200, 3))
     windows = sliding_window_view(signals, taps, axis=0)
     weights = rng.choice([0, 1, 2.5], 1200).repeat(run)[: len(windows)]
-    found = gram(signals, np.pad(weights, (history, lookahead)), history, lookahead)
+    found = window_covariance(signals, np.pad(weights, (history, lookahead)), history, lookahead)
     assert_allclose(found, np.einsum("t,tca,tdb->acbd", weights, windows, windows), atol=1e-9)
 
 
@@ -42,11 +43,15 @@ def test_window_sums_forget_a_huge_sample(length):
 
 
 @given(st.integers(1, 9), st.integers(1, 120), st.lists(st.integers(0, 50), min_size=1, max_size=30))
-def test_rows_abreast_are_the_rows_one_by_one(taps, outputs, starts):
-    rng = np.random.default_rng(taps)
-    signals, weights = rng.normal(size=(50 + taps, 3)), rng.normal(size=(2, 3 * taps, outputs))
-    signals[25, 0] = 1e30  # It must not reach the neighbours that do not read it.
-    windows, spread = Windows(signals), [abreast(each, 3) for each in weights]
-    for which, some in ((0, starts[::2]), (1, starts), (0, starts)):
-        expected = convolve(signals, np.array(some), weights[which])
-        assert_allclose(windows.apply(np.array(some), spread[which]), expected, rtol=1e-9, atol=1e-12)
+def test_the_compiled_filter_is_the_product_and_gives_a_row_the_same_bits_in_any_company(taps, outputs, starts):
+    rng, starts = np.random.default_rng(taps), np.array(starts)
+    signals = rng.normal(size=(50 + taps + fir.LANES, 3)).astype(np.float32)
+    signals[25, 0] = 1e25  # It must not reach the neighbours that do not read it.
+    weights = rng.normal(size=(outputs, 3 * taps)).astype(np.float32)
+    padded = np.pad(weights, ((0, 0), (0, -3 * taps % fir.LANES)))
+    together, alone = np.empty((2, len(starts), 1, outputs), np.float32)
+    fir.apply(padded, signals, starts, together)
+    for at in range(len(starts)):
+        fir.apply(padded, signals, starts[at : at + 1], alone[at : at + 1])
+    assert_allclose(together[:, 0], convolve(signals.astype(float), starts, weights.T), rtol=1e-5, atol=1e-5)
+    assert together.tobytes() == alone.tobytes()

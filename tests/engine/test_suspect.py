@@ -125,14 +125,3 @@ def test_a_frame_that_yields_loses_no_sample_and_the_log_does_not_simply_blame_a
     assert (results.cells["source"] == MEASURED).all()
     assert [entry.kind for entry in log[:2]] == ["strong_motion", "model_mismatch"]
     assert all("may be the structure" in entry.reason for entry in log if entry.new == "suspect")
-
-
-def test_an_intermittent_channel_does_not_flood_the_log(rig):
-    samples = vibration(45_000, seed=1)
-    samples[100:10_000:7, 0] = np.nan
-    samples[5001, 0] = 9.9e37
-    log = events(rig, rig.run_record(samples))
-    assert [entry.new for entry in log] == ["missing", "ok", "missing", "ok", "missing", "out_of_range", "ok"]
-    assert "keeps changing" in log[4].reason
-    assert (log[-1].row, log[-1].old) == (9999, "out_of_range")
-    assert "the last of 2831 changes" in log[-1].reason

@@ -13,7 +13,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from vsensor.archive import scheduler as keeping
 
 from harm import harmed
 from servers import Server
@@ -88,7 +87,7 @@ SENDING = st.tuples(
 def test_archiving_at_any_moment_changes_no_reply_and_no_series(parts, sendings, points):
     """The frames leave gaps, come late, overlap, and contradict what is stored."""
     history, models, _ = parts
-    moved, kept = Site(parts), Site((history, models, keeping.ArchiveScheduler(history, Retention(1e9, 1e9))))
+    moved, kept = Site(parts), Site((history, models, scheduling.ArchiveScheduler(history, Retention(1e9, 1e9))))
     for start, rows, columns, altered in [*sendings, (19_000, 1000, (0, 1, 2, 3), False), *sendings[:2]]:
         data = DATA + (altered and rows % 4 == 0)
         assert summary(moved.send(start, start + rows, columns, data)) == summary(

@@ -29,7 +29,7 @@ def test_the_bundle_redis_data_and_archive_of_0_1_0(tmp_path):
             assert [stream["learned_wait_seconds"] for stream in service.ok("GET", "streams")] == [2, None]
 
             assert service.ok("POST", "streams/old/samples", frame(later, 200, names))["stored"] == 300
-            assert json.loads(redis.client.hget("vsensor:{old}:state", "config"))["format"] == 3
+            assert json.loads(redis.client.hget("vsensor:{old}:state", "config"))["format"] == 4
             served = service.export("old")
     whole = np.concatenate([sent, later])
     assert_array_equal(served[[f"{name}.measured" for name in names]], whole)

@@ -86,17 +86,17 @@ def test_two_gateways_equal_one(parts, sizes, delay):
     assert_same(stored(parts[0], name), engine.run_record(samples).between(0, 398))
 
 
-def test_streams_share_one_pass_and_one_round_trip_and_not_their_rows(parts, monkeypatch):
-    store, ingest, streams = parts[0].store, Ingest(*parts), [create(parts, "rig") for _ in range(5)]
+def test_streams_share_one_call_of_a_network_and_one_round_trip_and_not_their_rows(parts, monkeypatch):
+    store, ingest, streams = parts[0].store, Ingest(*parts), [create(parts, "six-dof") for _ in range(5)]
     engine, calls = streams[0][1], []
-    for owner, method in ((engine, "_pass"), (store.redis, "run_each")):
+    for owner, method in ((engine._cnns[0], "graph"), (store.redis, "run_each")):
         real = getattr(owner, method)
         monkeypatch.setattr(owner, method, lambda *a, real=real, method=method: calls.append(method) or real(*a))
-    samples = {name: vibration(40 + seed, seed) for seed, (name, _) in enumerate(streams)}
-    replies = ingest({name: [Frame(tuple(NAMES), data, 0)] for name, data in samples.items()})
-    assert calls == ["_pass", "run_each"]
+    samples = {name: next(simulate("six-dof", seed)).data[:40] for seed, (name, _) in enumerate(streams)}
+    replies = ingest({name: [Frame(tuple(engine.card.names), data, 0)] for name, data in samples.items()})
+    assert calls == ["graph", "run_each"]
     for name, data in samples.items():
-        assert_same(replies[name][0].results, engine.run_record(data).between(0, len(data) - 2))
+        assert_same(replies[name][0].results, engine.run_record(data))
 
 
 def test_a_replica_notices_that_its_stream_was_made_anew(parts):

@@ -42,8 +42,8 @@ def test_labels_and_events_are_those_of_fill_whichever_process_takes_each_frame(
         series = service.series(stream, name)
         assert series["health"] == health(filled)[:2598, column].tolist()
         np.testing.assert_allclose(numbers(series["value"]), filled.value[:2598, column], rtol=1e-5, atol=1e-4)
-    logged = [tuple(event.values())[2:] for event in service.ok("GET", f"streams/{stream}/events")]
-    assert logged == [entry for entry in events(engine, filled) if entry.row < 2598]
+    logged = [tuple(event.values())[2:8] for event in service.ok("GET", f"streams/{stream}/events")]
+    assert logged == [entry[:6] for entry in events(engine, filled) if entry.row < 2598]
 
 
 def test_a_suspect_has_both_values_and_one_call_replaces_it(service, stream):

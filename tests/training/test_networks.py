@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from support import save, vibration, vsensor
-from vsensor.core.networks import predict
+from vsensor.engine.cnn import Request, predict
 from vsensor.errors import VsensorError
 from vsensor.models.card import Network
 from vsensor.models.sessions import open_graph
@@ -35,7 +35,7 @@ def test_the_served_graph_is_equations_12_to_15_on_the_window_of_equation_20():
     model = design.build(3)
     graph = open_graph(design.export(model, design.examples(x, np.ones(40), np.ones(40, bool))))
     network = Network.model_construct(history=design.history, lookahead=design.lookahead, wavelet=None)
-    served = predict(network, graph, 100, x[None, :-1], np.array([15]))[0]
+    served = predict(network, graph, 100, [Request(15, x[:-1])])[0]
 
     k1, b1, k2, b2, wh, bh, wo, bo = model.get_weights()
     for t in range(15, 40):

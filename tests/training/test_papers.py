@@ -10,8 +10,8 @@ from rich.progress import Progress
 
 from harm import events
 from support import SHARED, needs_shared, rms, save, trained, vibration, vsensor
-from vsensor.core.engine import Engine
-from vsensor.core.networks import wavelet_maps
+from vsensor.engine.step import Engine
+from vsensor.engine.wavelets import wavelet_maps
 from vsensor.models import bundle
 from vsensor.models.sessions import open_graph
 from vsensor_training.papers import cwt, response
@@ -57,7 +57,7 @@ def test_a_generalist_serves_a_load_that_training_never_saw(tmp_path):
     taught = [samples for name, samples in cases.items() if name.startswith("train")]
     engine = trained(tmp_path, *taught, options=["--lookahead", 0])
     single = engine.card.model_copy(update={"filters": engine.card.filters.model_copy(update={"experts": 1})})
-    pooled, generalist = (Engine(single, engine.estimator.bank.precisions[[at]], [], watching=False) for at in (0, -1))
+    pooled, generalist = (Engine(single, engine.bank.precisions[[at]], [], finds_faults=False) for at in (0, -1))
 
     def error(model, locations):
         records = [cases[f"test-loc{location:02}"] for location in locations]
@@ -106,7 +106,7 @@ def test_without_cwt_the_network_does_not_see_the_bands(tmp_path):
     vsensor(*words, "--kind", "cwt-cnn", "--target", "a", "--steps", 250)
     model = bundle.load(tmp_path / "m")[0]
     references = np.random.default_rng(0).normal(size=(1, 700, 2))
-    maps = wavelet_maps(model.card.networks[0].wavelet, 100, references, np.zeros(3, int), np.full(3, 600))
+    maps = wavelet_maps(model.card.networks[0].wavelet, 100, references[0], np.full(3, 600))
     maps[1, :, 2:], maps[2, :, :2] = 3, 1
     plain, other_bands, other_strains = open_graph(model.graphs[0])(maps)
     assert (plain == other_bands).all()

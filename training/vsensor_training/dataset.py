@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vsensor.core.windows import window_sums
 from vsensor.engine.results import Flags, Floats, Integers
 from vsensor.errors import VsensorError, listed
 from vsensor.models.card import MAX_CHANNELS, Channel, Scaling, Sensor, TrainingFile
 from vsensor.recordings import Recording
 from vsensor.recordings.matching import arranged, columns_of
 from vsensor_training.calibration.sensors import describe, without_dead
+from vsensor_training.windows import window_sums
 
 FOLDS = 5
 HELD_OUT = FOLDS - 1  # This fold takes no part in any choice. It gives the scores and the error band.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from rich.progress import Progress
 
-from vsensor.core.engine import watched_history
+from vsensor.engine.step import least_history
 from vsensor.errors import VsensorError, listed
 from vsensor.models.bundle import Bundle
 from vsensor.models.card import Filters, Network
@@ -73,7 +73,7 @@ def train(
 
     stage("held-out scores")
     parts: list[Filters | Network] = [fitted.served.card.filters, *networks]
-    history = max(watched_history(fitted.served.card.filters), *(part.history for part in parts))
+    history = max(least_history(fitted.served.card.filters), *(part.history for part in parts))
     reach = {"history": history, "lookahead": max(part.lookahead for part in parts)}
     card = fitted.served.card.model_copy(update={"networks": networks, **reach})
     blind = replace(fitted.blind, card=card, graphs=graphs)

@@ -174,6 +174,8 @@ class Event(BaseModel):
     old: str = Field(alias="from")
     to: str
     reason: str
+    start: float | None = Field(None, description="Only on the end of a fault or alert: when it began.")
+    count: int | None = Field(None, description="And how many times it came.")
 
 
 class ErrorDetail(BaseModel):

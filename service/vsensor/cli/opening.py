@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import fields
 
 from vsensor.cli.terminal import notice
-from vsensor.core.engine import Engine
+from vsensor.engine.step import Engine
 from vsensor.errors import listed
 from vsensor.models.bundle import Bundle, load
 from vsensor.models.card import Channel

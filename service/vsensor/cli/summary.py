@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from vsensor.core.health.journal import Entry
+from vsensor.engine.events import Entry
 from vsensor.engine.results import MISSING, SUSPECT, VIRTUAL
 from vsensor.recordings.filled import Filled, Heading, stamps_of
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.floating[Any]]
 Flags = NDArray[np.bool_]
 Integers = NDArray[np.integer[Any]]
+Records = NDArray[Any]  # A structured array.
 Mode = Literal["auto", "virtual", "measured"]
 Selection = tuple[int, ...] | None  # Some of a stream's channels, by their places.
 ALL: Selection = None
@@ -47,7 +48,7 @@ class Results:
 
     index: int
     measured: Floats
-    cells: NDArray[np.void]
+    cells: Records
 
     @classmethod
     def blank(cls, rows: int, channels: int, index: int = 0) -> "Results":
@@ -84,6 +85,26 @@ class Results:
 class Outcome(Results):
     """Results as the engine gives them, with the grounds for their labels, which are not stored."""
 
-    marks: NDArray[np.uint8]  # (time, channel): what each sample's own signal showed.
-    flags: Flags  # (time, channel + alert): which channels disagree with their neighbours, and which alerts hold.
-    reasons: dict[tuple[int, int], str]  # By the row's number and the column at which a flag changes.
+    quality: NDArray[np.uint16]  # (time, channel): what each sample's own signal showed.
+    findings: Flags  # (time, channel + alert): which channels disagree with their neighbours, and which alerts hold.
+    reasons: dict[tuple[int, int], str]  # By the row at which one of those changes, and its place among them.
+
+    @classmethod
+    def joined(cls, parts: Sequence["Outcome"]) -> "Outcome":
+        return cls(
+            parts[0].index,
+            np.concatenate([part.measured for part in parts]),
+            np.concatenate([part.cells.view(PACKED_CELL) for part in parts]).view(CELL),
+            np.concatenate([part.quality for part in parts]),
+            np.concatenate([part.findings for part in parts]),
+            {place: reason for part in parts for place, reason in part.reasons.items()},
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Override:
+    """An operator's mode for one channel. Its rows before `trusted_from` were disabled, so none is a reference."""
+
+    column: int
+    mode: Mode
+    trusted_from: int = 0

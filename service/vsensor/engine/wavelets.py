@@ -3,12 +3,14 @@
 from functools import lru_cache
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from vsensor.engine.results import Floats
+from vsensor.engine.results import Floats, Integers
 from vsensor.models.card import BETA, GAMMA, Wavelet
 
 WINDOW = 20
+_MAPS_AT_ONCE = 32  # Keeps the transform's intermediate products in the CPU's cache.
 _TOLERANCE = 1e-6  # Singular values below this share of the largest are lost in float32 anyway.
 
 
@@ -72,3 +74,18 @@ def _factors(matrix: Floats) -> tuple[Floats, Floats]:
 
 
 morse_bands = lru_cache(maxsize=8)(MorseBands)
+
+
+def wavelet_maps(wavelet: Wavelet, rate_hz: float, references: Floats, starts: Integers) -> Floats:
+    """The (window, WINDOW, 2 + band) inputs of `cwt-cnn`, for the windows that begin at the rows `starts`.
+
+    `references` is (time, 2). The bands are those of the first.
+    """
+    bands = morse_bands(wavelet, rate_hz)
+    segments = sliding_window_view(np.ascontiguousarray(references[:, 0], np.float32), bands.length)
+    maps = np.empty((len(starts), WINDOW, 2 + wavelet.bands), np.float32)
+    maps[:, :, :2] = references.take(starts[:, None] + np.arange(WINDOW), 0)
+    for at in range(0, len(starts), _MAPS_AT_ONCE):
+        some = slice(at, at + _MAPS_AT_ONCE)
+        maps[some, :, 2:] = bands(segments[starts[some] - wavelet.past])
+    return maps

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from vsensor.core.engine import Engine
-from vsensor.core.networks import disagreement
+from vsensor.engine.cnn import disagreement
 from vsensor.engine.results import Floats
+from vsensor.engine.step import Engine
 from vsensor.errors import VsensorError, first_fault, listed
 from vsensor.files import staged
 from vsensor.models.card import FORMAT, Card
@@ -90,7 +90,7 @@ def load(folder: Path, device: str = "cpu") -> tuple[Bundle, Engine]:
     try:
         bundle = _read(folder)
         engine = bundle.engine(device)
-        engine.run_record(np.array([engine.card.scaling.mean]))
+        engine.warm_up()
     except VsensorError:
         raise
     except Exception as error:  # ONNX Runtime's errors share no narrower base.

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from vsensor.core.engine import Engine
+from vsensor.engine.step import Engine
 from vsensor.errors import MustWait, NotFound, Unavailable, VsensorError, listed
 from vsensor.files import make_folder, staged
 from vsensor.models import bundle

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from vsensor.core.networks import Graph
+from vsensor.engine.cnn import Graph
 from vsensor.engine.results import Floats
 from vsensor.errors import VsensorError
 

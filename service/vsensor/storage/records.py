@@ -10,14 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
-from vsensor.core.engine import Override
-from vsensor.core.health.journal import Journal
-from vsensor.engine.results import Floats, Integers, Mode
+from vsensor.engine.events import Journal
+from vsensor.engine.results import Floats, Integers, Mode, Override
 from vsensor.errors import NotFound, listed
 from vsensor.models.card import Card, Channel
 from vsensor.storage.clocks import Clock, ClockOffset, EarlierOffset, HeldFrame, RefusedRun
 
-FORMAT = 3
+FORMAT = 4
 CHUNK_ROWS = 1024
 STALE_S = 15  # Telegraf sends every 10 s.
 _EARLIER_OFFSETS = 4

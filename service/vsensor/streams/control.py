@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from vsensor.core.engine import Engine, Override
-from vsensor.core.health.journal import Journal
-from vsensor.engine.results import OK, SUSPECT, VIRTUAL, Mode
+from vsensor.engine.events import Journal
+from vsensor.engine.results import OK, SUSPECT, VIRTUAL, Mode, Override
+from vsensor.engine.step import Engine
 from vsensor.errors import Conflict, NotFound, TooLarge, Unavailable, VsensorError, listed
 from vsensor.models.card import Card
 from vsensor.storage.clocks import Clock, ClockOffset

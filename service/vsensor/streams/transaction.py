@@ -1,12 +1,14 @@
 """Rows written into a copy of a stream, and which rows they make final."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from vsensor.core.engine import Block, Engine, Track
-from vsensor.core.windows import padded
+from vsensor.engine.results import Outcome
+from vsensor.engine.state import State
+from vsensor.engine.step import Engine, Unlabelled, pieces
 from vsensor.storage.history import History
 from vsensor.storage.records import ABSENT, Bits, Change, Config, Stream
 from vsensor.streams.align.arrival import Arrival
@@ -16,7 +18,7 @@ from vsensor.streams.events import event, gateway_event
 from vsensor.streams.frames import LONG_GAP_ROWS
 
 
-class Window(NamedTuple):
+class PendingRows(NamedTuple):
     """The raw rows that the engine has yet to read: from `start` to the stream's end. Never changed in place."""
 
     start: int
@@ -35,8 +37,9 @@ class Cached(NamedTuple):
     """What a process keeps of a stream between frames."""
 
     stream: Stream
-    window: Window
+    pending: PendingRows
     engine: Engine
+    state: State | None  # None until the engine has had a row. It is advanced in place.
 
 
 class Transaction:
@@ -44,7 +47,7 @@ class Transaction:
 
     def __init__(self, stored: History, cached: Cached, may_wait: bool) -> None:
         """Without `may_wait`, the need of a file raises `MustWait`."""
-        stream, self.window, self.engine = cached
+        stream, self.pending, self.engine, self.state = cached
         self.stored, self.stream, self.may_wait = stored, stream, may_wait
         self.cursor = cursor = stream.cursor.copy()
         self.change = Change(stream.name, stream, stream.config, cursor, stream.memory)
@@ -52,8 +55,8 @@ class Transaction:
         self.end = max(cursor.ends)
         self.obsolete: list[Path] = []  # Files to delete once the change is committed.
         self._history, self._lookahead = self.engine.card.history, self.engine.card.lookahead
-        self._run_from = self._reply_from = cursor.final
-        self._blocks: list[Block] = []
+        self._reply_from = cursor.final
+        self._steps: list[Unlabelled] = []
 
     @property
     def config(self) -> Config:
@@ -70,21 +73,21 @@ class Transaction:
         lead_ms, now = index * 1000 / self.config.rate_hz, now_ms()
         start_ms = round(now - lead_ms) if time_ms is None else time_ms - lead_ms
         self.reconfigure(start_ms=start_ms, began_ms=now, origin=index)
-        self.cursor.first = self.cursor.final = self._run_from = self._reply_from = self.end = index
+        self.cursor.first = self.cursor.final = self._reply_from = self.end = index
         self.cursor.ends = [index] * len(self.config.channels)
-        self.window = Window(index, self.window.bits)
+        self.pending = PendingRows(index, self.pending.bits)
 
     def rows(self, start: int, stop: int, columns: list[int]) -> Bits:
         """A copy of the rows as they stand, at least in these columns."""
-        stream, sources = self.stream, [Window(*run) for run in self.change.raw]
-        if start >= self.window.start:
-            rows, sources = np.full((stop - start, len(self.cursor.ends)), ABSENT), [self.window]
+        stream, sources = self.stream, [PendingRows(*run) for run in self.change.raw]
+        if start >= self.pending.start:
+            rows, sources = np.full((stop - start, len(self.cursor.ends)), ABSENT), [self.pending]
         elif all(stream.cursor.ends[column] <= start for column in columns):
             rows = self.stored.store.rows(stream, start, stop, results=False)[0]  # A backlog: no file can have it.
         else:
             rows = self.stored.raw(stream, start, stop, self.may_wait)
         for source in sources:
-            _paste(Window(start, rows), source)
+            _paste(PendingRows(start, rows), source)
         return rows
 
     def store(self, arrival: Arrival, index: int, bits: Bits, rows: Bits | None) -> None:
@@ -130,21 +133,20 @@ class Transaction:
         start, stop = (min(max(row - self._lookahead, first), final) for row in (index, stop))
         return Receipt(stored, start, stop)
 
-    def track(self) -> Track:
-        """What the engine must run, once every frame is added."""
-        self._close_block(self.cursor.final)
-        start = max(self.cursor.final - self._history, self.window.start)
-        # A copy, so that a few rows do not keep a large frame in memory.
-        self.window = Window(start, self.window.bits[start - self.window.start :].copy())
-        return Track(self._blocks, self.stream.memory)
+    def run_filters(self) -> list[Unlabelled]:
+        """Once every frame is added, give the engine the rows that make results final. Returns all its steps."""
+        self._run_until(self.cursor.final)
+        return self._steps
 
-    def finish(self, track: Track) -> None:
+    def finish(self, outcomes: Sequence[Outcome]) -> None:
         """Take what the engine found into the change."""
-        self.change.memory = track.memory
-        for part in track.results:
-            self.change.cells.append((part.index, part.cells))
-            self.cursor.journal, entries = self.cursor.journal.after(part, self.engine.card)
-            self.change.events += [event(self.config, *entry) for entry in entries]
+        if self.state is not None and outcomes:
+            self.change.memory = bytes(self.state)
+        for outcome in outcomes:
+            if len(outcome.cells):
+                self.change.cells.append((outcome.index, outcome.cells))
+                self.cursor.journal, entries = self.cursor.journal.after(outcome, self.engine.card)
+                self.change.events += [event(self.config, *entry) for entry in entries]
 
     def _write(self, index: int, rows: Bits) -> None:
         if (gap := index - self.end) > 0:
@@ -155,34 +157,40 @@ class Transaction:
                 self._jump(index)
         self.cursor.first = min(self.cursor.first, index)
         self.change.raw.append((index, rows))
-        start, bits = self.window
+        start, bits = self.pending
         if index == self.end:
-            self.window = Window(start, np.concatenate([bits, rows]))
+            self.pending = PendingRows(start, np.concatenate([bits, rows]))
         else:
             self.cells += max(index - self.end, 0) * rows.shape[1]
             room = np.full((max(index + len(rows) - self.end, 0), rows.shape[1]), ABSENT)
-            self.window = Window(start, np.concatenate([bits, room]))
-            _paste(self.window, Window(index, rows))
-        self.end = start + len(self.window.bits)
+            self.pending = PendingRows(start, np.concatenate([bits, room]))
+            _paste(self.pending, PendingRows(index, rows))
+        self.end = start + len(self.pending.bits)
 
     def _jump(self, index: int) -> None:
         """Cross a gap that no window spans: finish the rows before it, and leave out the rest."""
-        empty = np.full((self._history + self._lookahead + 1, len(self.cursor.ends)), ABSENT)
-        self.window = Window(self.window.start, np.concatenate([self.window.bits, empty]))
-        self._close_block(self.end + 1)  # One row of the gap, whose health is an event.
-        self._run_from = self.cursor.final = index - self._lookahead
-        self.window, self.end = Window(self._run_from - self._history, empty[1:]), index
+        gap = np.full((self._lookahead + 1, len(self.cursor.ends)), ABSENT)
+        self.pending = PendingRows(self.pending.start, np.concatenate([self.pending.bits, gap]))
+        self._run_until(self.end + 1)  # One row of the gap, whose health is an event.
+        assert self.state is not None
+        self.cursor.final = index - self._lookahead
+        self.state.skip(index, self.cursor.final)
+        self.pending, self.end = PendingRows(index, gap[:0]), index
 
-    def _close_block(self, stop: int) -> None:
-        if stop > self._run_from:
-            first = self._run_from - self._history - self.window.start
-            samples = self.window.bits[max(first, 0) : stop + self._lookahead - self.window.start].view(np.float32)
-            if first < 0:  # Only at the stream's origin.
-                samples = padded(samples, -first, 0)
-            self._blocks.append(Block(self._run_from, samples, self.config.overrides, self.config.origin))
+    def _run_until(self, final: int) -> None:
+        """Give the engine the rows that it needs for the results before `final`."""
+        first_result = self.state.next_result if self.state else max(self.stream.cursor.final, self.config.origin)
+        if final <= first_result:
+            return
+        self.state = self.state or self.engine.start(self.config.origin, first_result, self.config.overrides)
+        count = final + self._lookahead - self.pending.start
+        rows = self.pending.bits[:count].view(np.float32)
+        self._steps += [self.engine.begin(self.state, piece) for piece in pieces(rows)]
+        # A copy, so that a few rows do not keep a large frame in memory.
+        self.pending = PendingRows(self.state.next_row, self.pending.bits[count:].copy())
 
 
-def _paste(target: Window, source: Window) -> None:
+def _paste(target: PendingRows, source: PendingRows) -> None:
     """Copy the rows that the two share."""
     start = max(target.start, source.start)
     into, rows = target.bits[start - target.start :], source.bits[start - source.start :]

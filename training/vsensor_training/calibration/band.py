@@ -5,15 +5,16 @@ from itertools import compress
 
 import numpy as np
 
-from vsensor.core.engine import Engine
-from vsensor.core.filters import convolve, shares, solve
+from vsensor.engine.fir import shares, solve
 from vsensor.engine.results import BAND_SIGMAS, Floats
+from vsensor.engine.step import Engine
 from vsensor.models.card import ErrorModel
 from vsensor_training.calibration.peaks import Run, fit_peaks
-from vsensor_training.calibration.tolerances import fit_tolerance, healthy_steps
+from vsensor_training.calibration.tolerances import fit_tolerance, healthy_residuals
 from vsensor_training.evaluation.dropouts import affordable_rows, rows_of, simulate_dropout, stretches
 from vsensor_training.fir.cross_validation import CHOOSING, Choice, CrossValidation, training_sums
 from vsensor_training.fir.tuning import validation_fits
+from vsensor_training.windows import convolve
 
 # At most 1, the training level, so that the band widens with the motion even if training saw one level only.
 _FLOORS = np.geomspace(1e-6, 1, 13)
@@ -50,29 +51,29 @@ def calibrate(
     cv: CrossValidation, engine_without: Callable[[int], Engine], with_peaks: bool
 ) -> list[dict[str, object]]:
     """Each channel's fields of `ErrorModel` that come from running the engine on folds that it was not fitted to."""
-    dataset, steps = cv.dataset, []
+    dataset, residuals = cv.dataset, []
     ratios: list[list[Floats]] = [[] for _ in dataset.channels]
     runs: list[list[list[Run]]] = [[] for _ in dataset.channels]
     for fold in CHOOSING:
         engine = engine_without(fold)
-        steps.append(healthy_steps(cv, engine, fold))
+        residuals.append(healthy_residuals(cv, engine, fold))
         some = stretches(dataset, fold, affordable_rows(engine, _ROWS_A_FOLD))
         truth, cuts = dataset.samples[rows_of(some)], np.cumsum([stop - start for _, start, stop in some])[:-1]
         # The estimates at a recording's ends, which are padded, may have peaks that nothing in the structure made.
         margin = engine.card.history + engine.card.lookahead
         inner = [span.start + margin <= start and stop <= span.stop - margin for span, start, stop in some]
         for column, std in enumerate(dataset.scaling.std):
-            cells = simulate_dropout(engine, dataset.samples, some, [column])[:, column]
+            cells = simulate_dropout(engine, dataset.samples, some, [column], column)
             ratios[column].append(np.abs(cells["estimate"] - truth[:, column]) / cells["sigma"])
             both = np.array([cells["estimate"], truth[:, column]], float) / std
             runs[column].append([(run[0], run[1]) for run in compress(np.split(both, cuts, axis=1), inner)])
     return [
         {
             "widen": _widening(np.concatenate(ratios[column])),
-            "tolerances": tuple(fit_tolerance(swing, levels) for swing in swings),
+            "tolerances": tuple(fit_tolerance(error, levels) for error in errors),
             "peaks": fit_peaks(runs[column]) if with_peaks else None,
         }
-        for column, (*swings, levels) in enumerate(np.concatenate(steps, axis=1).transpose(2, 0, 1))
+        for column, (*errors, levels) in enumerate(np.concatenate(residuals, axis=1).transpose(2, 0, 1))
     ]
 
 

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.signal import lfilter
 
-from vsensor.core.filters import convolve
-from vsensor.core.offsets import STEP
+from vsensor.engine.parameters import INTERVAL
 from vsensor.engine.results import Flags, Floats, Integers
 from vsensor.models.card import Drift
 from vsensor_training.dataset import HELD_OUT
 from vsensor_training.fir.covariance import normalised, window_covariance
 from vsensor_training.fir.cross_validation import Choice, CrossValidation
+from vsensor_training.windows import convolve
 
 _FOLLOW_STEPS = (1, 4, 16, 64)
 _REVERSIONS = (0, 1 / 256, 1 / 64, 1 / 16, 1 / 4)
@@ -119,7 +119,7 @@ def _records(cv: CrossValidation, signals: Floats, choice: Choice) -> list[_Reco
         static_gains = weights.reshape(-1, channels, channels).sum(axis=0)
         for span in cv.dataset.spans:
             rows = np.arange(span.start, span.stop)[(whole & half)[span]]
-            rows = rows[: len(rows) // STEP * STEP].reshape(-1, STEP)
+            rows = rows[: len(rows) // INTERVAL * INTERVAL].reshape(-1, INTERVAL)
             if len(rows) > 2:
                 means = signals[rows].mean(axis=1)
                 estimates = convolve(signals, rows.ravel() - history, weights).reshape(*rows.shape, -1).mean(axis=1)

@@ -1,17 +1,16 @@
-"""Fitting `vsensor.core.peaks` to what the filters left, and keeping it only where it wins on held-out rows."""
+"""Fitting the engine's correction of peaks to what the filters left, where it wins on held-out rows."""
 
 from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
 
-from vsensor.core.peaks import REACH, beyond
+from vsensor.engine.parameters import PEAK_REACH, PEAK_TAPS
 from vsensor.engine.results import Floats
 from vsensor.models.card import PeakCorrection
 
-_SHARES = (0.6, 0.7, 0.8)  # Of the largest swing.
-_TAPS = 9
-_STRIDES = (1, 2, 4, REACH // (_TAPS - 1))
+_SHARES = (0.6, 0.7, 0.8)  # Of the largest departure from the mean.
+_STRIDES = (1, 2, 4, PEAK_REACH // (PEAK_TAPS - 1))
 _RIDGE = 0.01
 _WORTHWHILE = 0.9  # A dozen candidates are tried on a few peaks, so a small gain may be luck.
 
@@ -20,7 +19,7 @@ Run = tuple[Floats, Floats]  # Consecutive estimates, and the truth. Both are st
 
 def fit_peaks(folds: Sequence[Sequence[Run]]) -> PeakCorrection | None:
     """From each fold's runs, estimated without that fold."""
-    whole = [[run for run in runs if np.isfinite(run).all() and len(run[0]) > 2 * _TAPS] for runs in folds]
+    whole = [[run for run in runs if np.isfinite(run).all() and len(run[0]) > 2 * PEAK_TAPS] for runs in folds]
     if not all(whole):
         return None
     largest = max(min(np.abs(side - side.mean()).max() for side in run) for runs in whole for run in runs)
@@ -37,7 +36,7 @@ def _fitted(folds: Sequence[Sequence[Run]], threshold: float, stride: int) -> tu
     def solved(products: Floats) -> Floats:
         covariance = products[1:, 1:]
         return np.linalg.solve(
-            covariance + (_RIDGE * covariance.trace() / _TAPS + 1e-30) * np.eye(_TAPS), products[1:, 0]
+            covariance + (_RIDGE * covariance.trace() / PEAK_TAPS + 1e-30) * np.eye(PEAK_TAPS), products[1:, 0]
         )
 
     misses = np.array([np.append(-1, solved(np.delete(sums, fold, 0).sum(axis=0))) for fold in range(len(sums))])
@@ -48,7 +47,10 @@ def _fitted(folds: Sequence[Sequence[Run]], threshold: float, stride: int) -> tu
 def _products(run: Run, threshold: float, stride: int) -> Floats:
     """Of the error and the taps. Means are left out, since offsets are dealt with apart."""
     estimate, truth = run
-    excess = np.pad(beyond(estimate - estimate.mean(), threshold), (REACH, 0))
-    columns = np.array([truth - estimate, *(excess[REACH - tap * stride :][: len(truth)] for tap in range(_TAPS))])
+    motion = estimate - estimate.mean()
+    excess = np.pad(motion - motion.clip(-threshold, threshold), (PEAK_REACH, 0))
+    columns = np.array(
+        [truth - estimate, *(excess[PEAK_REACH - tap * stride :][: len(truth)] for tap in range(PEAK_TAPS))]
+    )
     products: Floats = len(truth) * np.cov(columns, bias=True)
     return products

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vsensor.core.health.holds import HOLDS, STEEP, motion, motion_scale
-from vsensor.core.health.markers import Markers, looks_like_marker
-from vsensor.core.health.scan import CONTEXT
-from vsensor.core.offsets import STEP
-from vsensor.core.windows import window_ranges, window_sums
+from vsensor.engine.parameters import FLATLINE_ROWS, INTERVAL, sensor_records
 from vsensor.engine.results import Floats, Integers
+from vsensor.engine.signal_checks import SENTINELS, STEEP_QUANTA, invalid_samples, motions
 from vsensor.models.card import Sensor
+from vsensor_training.windows import window_ranges, window_sums
 
 Ranges = Sequence[tuple[float, float] | None]
 _DEAD_ROWS = 512  # One value for this long is a dead sensor, or a rest that has nothing to teach.
@@ -21,12 +19,10 @@ _WAKE_MARGIN = 2
 
 def without_dead(samples: Floats, valid: Ranges) -> Floats:
     """Turn what is plainly no measurement in a (time, channel) recording into gaps, in place."""
-    believed = np.where(looks_like_marker(samples), np.nan, samples)
+    believed = np.where(np.isin(np.abs(samples), SENTINELS), np.nan, samples)
     sensors = [_own(column, [slice(None)], limits) for column, limits in zip(believed.T, valid, strict=True)]
-    markers, extended = Markers(sensors), np.pad(samples, ((CONTEXT, 0), (0, 0)), constant_values=np.nan)
-    for at in range(0, len(samples), _PIECE_ROWS):
-        if (absurd := markers(extended[None, at : at + CONTEXT + _PIECE_ROWS])) is not None:
-            samples[at : at + _PIECE_ROWS][absurd[0]] = np.nan
+    records = sensor_records(sensors, [0] * len(sensors), [1] * len(sensors))
+    samples[invalid_samples(records, np.ascontiguousarray(samples, np.float32))] = np.nan
     for column in samples.T:
         runs = _runs(column)[1]
         column[(runs >= _DEAD_ROWS).repeat(runs)] = np.nan
@@ -36,16 +32,16 @@ def without_dead(samples: Floats, valid: Ranges) -> Floats:
 def describe(samples: Floats, spans: Sequence[slice], valid: Ranges, std: Floats) -> list[Sensor]:
     """`samples` has a recording in each of the `spans`."""
     sensors = [_own(column, spans, limits) for column, limits in zip(samples.T, valid, strict=True)]
-    scale = motion_scale(sensors, std)
-    motions = [_motions(samples, scale, length) for length in HOLDS]
+    scale = sensor_records(sensors, [0] * len(sensors), std.tolist())["motion_scale"]
+    structure_motions = [_motions(samples, scale, length) for length in FLATLINE_ROWS]
     described = []
     for column, sensor in zip(samples.T, sensors, strict=True):
         starts, runs = _runs(column)
-        steep = np.abs(column[starts] - column[starts - 1]) >= STEEP * sensor.quantum
-        faulty = steep & (runs >= HOLDS[0])
+        steep = np.abs(column[starts] - column[starts - 1]) >= STEEP_QUANTA * sensor.quantum
+        faulty = steep & (runs >= FLATLINE_ROWS[0])
         faulty &= faulty.sum() < _HABIT
         honest, wakes = np.where(faulty.repeat(runs), np.nan, column)[:, None], []
-        for length, moved in zip(HOLDS, motions, strict=True):
+        for length, moved in zip(FLATLINE_ROWS, structure_motions, strict=True):
             # Flickering by a quantum or two is the nearest thing to a hold, and far more common.
             still = (window_ranges(honest, length) < 2.5 * sensor.quantum) & ~window_sums(np.isnan(honest), length)
             wake = _WAKE_MARGIN * float(moved[still[:, 0]].max(initial=0))
@@ -66,7 +62,7 @@ def _runs(column: Floats) -> tuple[Integers, Integers]:
 def _motions(samples: Floats, scale: Floats, length: int) -> Floats:
     """The motion over the `length` rows that begin at each row."""
     pieces = (samples[at : at + _PIECE_ROWS + length - 1] for at in range(0, len(samples) - length + 1, _PIECE_ROWS))
-    return np.concatenate([motion(piece / scale, length) for piece in pieces])
+    return np.concatenate([motions(np.ascontiguousarray(window_ranges(piece, length) / scale)) for piece in pieces])
 
 
 def _own(column: Floats, spans: Sequence[slice], valid: tuple[float, float] | None) -> Sensor:
@@ -84,7 +80,7 @@ def _own(column: Floats, spans: Sequence[slice], valid: tuple[float, float] | No
         high=high,
         quantum=float(np.median(quanta or [1])),
         stride=float(np.fmax.reduce(np.abs(np.diff(column)), initial=0)),
-        sweep=float(np.fmax.reduce(window_ranges(column[:, None], STEP)[:, 0], initial=0)),
+        sweep=float(np.fmax.reduce(window_ranges(column[:, None], INTERVAL)[:, 0], initial=0)),
         longest_hold=0,
         repeats=1,
         wakes=(None, None),

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from vsensor.core.engine import Block, Engine, Track
-from vsensor.core.offsets import STEP
-from vsensor.engine.results import Floats, Integers
+from vsensor.engine.parameters import INTERVAL
+from vsensor.engine.results import CELL, PACKED_CELL, Floats, Integers, Records
+from vsensor.engine.step import Engine, pieces
 from vsensor_training.dataset import Dataset
 
-_WARM_ROWS = 4 * STEP
-_STRETCH_ROWS = 32 * STEP
+_WARM_ROWS = 4 * INTERVAL
+_STRETCH_ROWS = 32 * INTERVAL
 
 Stretch = tuple[slice, int, int]  # The rows of its recording, then its own first row and end.
 
@@ -19,7 +18,7 @@ Stretch = tuple[slice, int, int]  # The rows of its recording, then its own firs
 def stretches(dataset: Dataset, fold: int, most_rows: int) -> list[Stretch]:
     """A fold's rows, thinned evenly to about `most_rows`."""
     found: list[Stretch] = []
-    length = int(np.clip(most_rows // 4, STEP, _STRETCH_ROWS))
+    length = int(np.clip(most_rows // 4, INTERVAL, _STRETCH_ROWS))
     for span in dataset.spans:
         edges = span.start + np.flatnonzero(np.diff(dataset.folds[span] == fold, prepend=False, append=False))
         for start, stop in edges.reshape(-1, 2).tolist():
@@ -33,24 +32,30 @@ def rows_of(some: Sequence[Stretch]) -> Integers:
 
 
 def simulate_dropout(
-    engine: Engine, samples: Floats, some: Sequence[Stretch], failed: Sequence[int]
-) -> NDArray[np.void]:
-    """The (row, channel) results of the stretches. Each is a new stream, in which `failed` work for a little while
-    before the stretch, if the recording has such rows, and are then cut off."""
-    history, lookahead, tracks = engine.card.history, engine.card.lookahead, []
+    engine: Engine, samples: Floats, some: Sequence[Stretch], failed: Sequence[int], kept: int | slice = slice(None)
+) -> Records:
+    """The cells of the stretches' rows, in the columns `kept`.
+
+    Each stretch is a new stream. The `failed` channels work for a little while before it, if the recording has such
+    rows, and are then cut off.
+    """
+    parts = []
     for span, start, stop in some:
-        first = max(start - _WARM_ROWS, span.start)
-        rows = np.arange(first - history, stop + lookahead).clip(span.start, span.stop - 1)
-        window = samples[rows]
-        window[np.searchsorted(rows, start) :, failed] = np.nan
-        tracks.append(Track([Block(first - span.start, window, end=span.stop - span.start)]))
-    engine.run(tracks)
-    return np.concatenate(
-        [t.results[0].cells[start - stop :] for t, (_, start, stop) in zip(tracks, some, strict=True)]
-    )
+        state = engine.start(0, max(start - _WARM_ROWS - span.start, 0))
+        end = min(stop + engine.card.lookahead, span.stop)
+        cells = [engine.step(state, samples[span.start + state.next_row : start]).cells[:, kept]]
+        for piece in pieces(samples[start:end]):
+            rows = piece.copy()
+            rows[:, failed] = np.nan
+            cells.append(engine.step(state, rows).cells.view(PACKED_CELL)[:, kept].copy().view(CELL))
+        if end == span.stop:
+            cells.append(engine.end(state).cells[:, kept])
+        first = span.start + state.next_result - sum(map(len, cells))
+        parts.append(np.concatenate([part.view(PACKED_CELL) for part in cells])[start - first : stop - first])
+    return np.concatenate(parts).view(CELL)
 
 
 def affordable_rows(engine: Engine, most: int) -> int:
     """How many rows can be tried with each channel failed in turn, in a few seconds."""
-    experts, channels, taps = engine.estimator.bank.precisions.shape[:3]
-    return int(np.clip(most * 2e6 / (channels**2 * experts * (channels * taps + 1000)), 8 * STEP, most))
+    experts, channels, taps = engine.bank.precisions.shape[:3]
+    return int(np.clip(most * 2e6 / (channels**2 * experts * (channels * taps + 1000)), 8 * INTERVAL, most))

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import rainflow
 
-from vsensor.core.engine import Engine
-from vsensor.core.filters import convolve, solve
+from vsensor.engine.fir import solve
 from vsensor.engine.results import BAND_SIGMAS, Floats
+from vsensor.engine.step import Engine
 from vsensor.models.bundle import Bundle
 from vsensor.models.card import Score
 from vsensor_training.evaluation.dropouts import Stretch, rows_of, simulate_dropout
 from vsensor_training.fir.conditioning import in_band
+from vsensor_training.windows import convolve
 
 WOHLER_EXPONENT = 3  # The slope of welded steel's S-N curve.
 
@@ -44,7 +45,7 @@ def score_bundle(
         return np.concatenate([in_band(part, card.band_hz, card.rate_hz) for part in np.split(values, cuts)])
 
     for column, name in enumerate(card.names):
-        cells = simulate_dropout(engine, samples, some, [column])[:, column]
+        cells = simulate_dropout(engine, samples, some, [column], column)
         truth, estimate, rows = banded(measured[:, column]), banded(cells["estimate"]), np.isfinite(measured[:, column])
         scored = np.isfinite(estimate - truth)
         score = Score(rows=rows.sum(), estimated=scored.sum() / max(rows.sum(), 1))
@@ -52,7 +53,7 @@ def score_bundle(
             rmse, peak = _errors(estimate - truth)
             linear_rmse, linear_peak = _errors(np.where(scored, banded(baseline[:, column]) - truth, np.nan))
             backup = banded(
-                simulate_dropout(engine, samples, some, [column, *neighbours[column][:1]])["estimate"][:, column]
+                simulate_dropout(engine, samples, some, [column, *neighbours[column][:1]], column)["estimate"]
             )
             has_backup = 2 * np.isfinite(backup - truth).sum() > scored.sum()
             inside = np.abs(cells["estimate"] - measured[:, column]) <= BAND_SIGMAS * cells["sigma"]
@@ -105,7 +106,7 @@ def _baseline(bundle: Bundle, samples: Floats, some: Sequence[Stretch]) -> Float
 
 def _neighbours(engine: Engine) -> list[list[int]]:
     """For each channel, the three references whose loss would cost it most, the worst loss first."""
-    card, bank = engine.card, engine.estimator.bank
+    card, bank = engine.card, engine.bank
     columns = np.arange(len(card.channels))
     losses = np.full((len(columns), len(columns)), -np.inf)
     for column in np.flatnonzero(bank.references):

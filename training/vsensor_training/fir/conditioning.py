@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage, signal
 
-from vsensor.core.filters import convolve, solve
+from vsensor.engine.fir import solve
 from vsensor.engine.results import Floats
 from vsensor.models.card import Scaling
 from vsensor_training.dataset import Dataset, whole_windows
 from vsensor_training.fir.covariance import normalised, precision, window_covariance
+from vsensor_training.windows import convolve
 
 _TREND_ROWS, _TREND_KEPT = 4097, 0.25
 _MIN_WHOLE = 1 / 3  # With a smaller share of whole windows than this, gaps are filled for the fit.

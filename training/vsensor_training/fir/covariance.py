@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from vsensor.core.filters import windows_of
 from vsensor.engine.results import Floats
+from vsensor_training.windows import windows_of
 
 _ROWS_AT_ONCE = 512
 
@@ -43,7 +43,7 @@ def normalised(sums: Floats) -> Floats:
 
 
 def precision(covariance: Floats, ridge: float | Floats) -> Floats:
-    """An expert, as `vsensor.core.filters` takes it. The ridge may be given for each tap."""
+    """An expert, as `vsensor.engine.fir` takes it. The ridge may be given for each tap."""
     taps, channels = covariance.shape[:2]
     matrix = covariance.transpose(1, 0, 3, 2).copy().reshape(taps * channels, -1).T  # LAPACK's order.
     matrix[np.diag_indices_from(matrix)] += np.broadcast_to(ridge, (channels, taps)).ravel()

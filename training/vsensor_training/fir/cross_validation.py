@@ -7,12 +7,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from vsensor.core.filters import convolve, solve
-from vsensor.core.offsets import STEP
+from vsensor.engine.fir import solve
+from vsensor.engine.parameters import INTERVAL
 from vsensor.engine.results import Flags, Floats, Integers
 from vsensor.errors import VsensorError
 from vsensor_training.dataset import FOLDS, HELD_OUT, Dataset, whole_windows
 from vsensor_training.fir.covariance import normalised, precision, window_covariance
+from vsensor_training.windows import convolve
 
 MAX_WEIGHTS = 3300  # Channels times taps. Memory grows with its square, and a fit with its cube.
 CHOOSING = range(HELD_OUT)  # The folds that choices are made on.
@@ -64,7 +65,7 @@ class CrossValidation:
         ]
         if not self.histories:
             raise dataset.too_little(
-                f"some of the {FOLDS} folds have no {STEP + _SHORTEST + lookahead} rows without a gap"
+                f"some of the {FOLDS} folds have no {INTERVAL + _SHORTEST + lookahead} rows without a gap"
             )
         usable = steps[self.histories[-1]]
         by_fold = [usable[dataset.folds[usable] == fold] for fold in range(FOLDS)]
@@ -77,13 +78,13 @@ class CrossValidation:
         """The first rows of the steps that lie in one fold and have only whole windows."""
         folds = np.where(self.whole(history), self.dataset.folds, -1)
         edges = np.flatnonzero(np.diff(folds, prepend=-1, append=-1))
-        runs = [np.arange(start, stop - STEP + 1, STEP) for start, stop in pairwise(edges) if folds[start] >= 0]
+        runs = [np.arange(start, stop - INTERVAL + 1, INTERVAL) for start, stop in pairwise(edges) if folds[start] >= 0]
         return np.concatenate([np.zeros(0, int), *runs])
 
     @cached_property
     def levels(self) -> Floats:
         """Each row's mean square, held over blocks of rows because a Gram matrix pays for each change of weight."""
-        length = max(2 * STEP, len(self.signals) // _MAX_WEIGHT_BLOCKS)
+        length = max(2 * INTERVAL, len(self.signals) // _MAX_WEIGHT_BLOCKS)
         squares = np.einsum("tc,tc->t", self.signals, self.signals)
         sums = np.add.reduceat(squares, np.arange(0, len(squares), length))
         levels: Floats = (sums / max(sums.mean(), 1e-300)).repeat(length)[: len(squares)]
@@ -102,7 +103,7 @@ class CrossValidation:
         ]
 
     def probe_rows(self, fold: int) -> Integers:
-        return np.ravel(self.probes[fold][:, None] + np.arange(STEP))
+        return np.ravel(self.probes[fold][:, None] + np.arange(INTERVAL))
 
     def residuals(self, fold: int, weights: Floats, history: int) -> Floats:
         """(probe row, channel), NaN where nothing was measured."""
@@ -136,7 +137,7 @@ class CrossValidation:
 
     def _spread(self, values: Floats) -> Floats:
         """(2, recording, channel) sums of squares."""
-        steps = np.nan_to_num(values.astype(float)).reshape(-1, STEP, values.shape[1])
+        steps = np.nan_to_num(values.astype(float)).reshape(-1, INTERVAL, values.shape[1])
         files = self.dataset.recordings_of(np.concatenate(self.probes))
         member = files == np.arange(len(self.dataset.spans))[:, None]
         return np.array([member @ np.square(steps).mean(axis=1), member @ steps.var(axis=1)])

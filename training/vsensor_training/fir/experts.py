@@ -8,10 +8,9 @@ import numpy as np
 from scipy import ndimage
 from scipy.cluster.vq import kmeans2
 
-from vsensor.core.engine import Engine
-from vsensor.core.filters import convolve
-from vsensor.core.offsets import STEP
+from vsensor.engine.parameters import INTERVAL
 from vsensor.engine.results import Floats, Integers
+from vsensor.engine.step import Engine
 from vsensor_training.dataset import HELD_OUT
 from vsensor_training.evaluation.dropouts import Stretch, simulate_dropout
 from vsensor_training.fir.covariance import normalised, precision, window_covariance
@@ -24,6 +23,7 @@ from vsensor_training.fir.cross_validation import (
     training_sums,
 )
 from vsensor_training.fir.regularised import regularised_ridge, tapered
+from vsensor_training.windows import convolve
 
 _MAX_REGIMES, _MAX_FILES = 8, 32
 _MAX_CELLS = 2000  # Regimes are assigned to cells of a step or more.
@@ -142,17 +142,17 @@ def _best_gate(
 
 def _probe_stretches(cv: CrossValidation, fold: int) -> list[Stretch]:
     probes, spans = cv.probes[fold], cv.dataset.spans
-    runs = np.split(probes, np.flatnonzero(np.diff(probes) != STEP) + 1)
-    return [(next(span for span in spans if run[0] < span.stop), int(run[0]), int(run[-1]) + STEP) for run in runs]
+    runs = np.split(probes, np.flatnonzero(np.diff(probes) != INTERVAL) + 1)
+    return [(next(span for span in spans if run[0] < span.stop), int(run[0]), int(run[-1]) + INTERVAL) for run in runs]
 
 
 def _splits(cv: CrossValidation, choice: Choice, seed: int) -> Iterator[Integers]:
     """Each row's regime: by recording, by level of motion, and by which channels the one filter misses."""
     rows, files = len(cv.signals), len(cv.dataset.spans)
-    length = max(STEP, rows // _MAX_CELLS)
+    length = max(INTERVAL, rows // _MAX_CELLS)
     whole, starts = cv.whole(choice.history), np.arange(0, rows, length)
     weights = cv.weights(choice) * (cv.dataset.folds != HELD_OUT)
-    probed = np.minimum(starts[:, None] + np.arange(0, STEP, 3), rows - 1)
+    probed = np.minimum(starts[:, None] + np.arange(0, INTERVAL, 3), rows - 1)
     probed = np.where(whole[probed], probed, whole.argmax())
 
     def spread(labels: Integers) -> Integers:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vsensor.core.engine import Engine
 from vsensor.engine.results import Flags, Floats
+from vsensor.engine.step import Engine
 from vsensor.models.bundle import Bundle
 from vsensor.models.card import Card, ErrorModel, Filters, Scaling
 from vsensor_training.calibration.band import calibrate, fit_laws
@@ -78,7 +78,7 @@ def fit_filters(
             [ErrorModel(error=1e-3, power=1, floor=1, gain=1)] * count,
             Scaling(mean=[0] * count, std=[1] * count),
         )
-        return Engine(assemble(choice, experts, laws, unit), precisions, [], watching=False)
+        return Engine(assemble(choice, experts, laws, unit), precisions, [], finds_faults=False)
 
     cv = posed(False, min(longest or _LINEAR_HISTORY, _LINEAR_HISTORY))
     choice, experts = tune(cv, references), Experts()
@@ -106,7 +106,7 @@ def fit_filters(
     card = assemble(choice, experts, laws, dataset.scaling, **following)
     limits = calibrate(
         cv,
-        lambda fold: Engine(card, fits.precisions(fold, experts.pooling), [], watching=False),
+        lambda fold: Engine(card, fits.precisions(fold, experts.pooling), [], finds_faults=False),
         with_peaks=options.kind == "adaptive" and not band_hz,
     )
     laws = [law.model_copy(update=fields) for law, fields in zip(laws, limits, strict=True)]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from vsensor.core.filters import solve
+from vsensor.engine.fir import solve
 from vsensor.engine.results import Floats
 from vsensor_training.dataset import HELD_OUT
 from vsensor_training.fir.covariance import normalised, precision, window_covariance

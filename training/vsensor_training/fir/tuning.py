@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from vsensor.core.filters import solve
+from vsensor.engine.fir import solve
 from vsensor.engine.results import Flags, Floats
 from vsensor_training.fir.covariance import precision
 from vsensor_training.fir.cross_validation import (

@@ -7,14 +7,13 @@ from typing import Any
 import keras
 import numpy as np
 
-from vsensor.core.networks import wavelet_maps
-from vsensor.core.windows import padded
 from vsensor.engine.results import Flags, Floats
-from vsensor.engine.wavelets import WINDOW
+from vsensor.engine.wavelets import WINDOW, wavelet_maps
 from vsensor.errors import VsensorError
 from vsensor.models.card import Wavelet
 from vsensor_training.networks.design import Examples
 from vsensor_training.networks.onnx_graph import GraphWriter
+from vsensor_training.windows import padded
 
 _CYCLES = 5  # Of the lowest frequency, kept in each wavelet's past: 500 samples for 1 Hz at 100 Hz.
 _MAX_PAST = 2000
@@ -60,8 +59,8 @@ class CwtCnn:
 
     def examples(self, references: Floats, target: Floats, seen: Flags) -> Examples:
         wavelet, starts = self._wavelet, np.arange(math.ceil(len(target) / WINDOW)) * WINDOW
-        extended = padded(references, wavelet.past, WINDOW + wavelet.future)[None]
-        maps = wavelet_maps(wavelet, self._rate_hz, extended, np.zeros_like(starts), starts + wavelet.past)
+        extended = padded(references, wavelet.past, WINDOW + wavelet.future)
+        maps = wavelet_maps(wavelet, self._rate_hz, extended, starts + wavelet.past)
         # A row's bands do not depend on where its window begins, so training may cut windows anywhere.
         columns = np.column_stack([maps.reshape(-1, maps.shape[2])[: len(target)], target])
         low, high = columns[seen].min(axis=0), columns[seen].max(axis=0)

@@ -37,4 +37,4 @@ class Design(Protocol):
         """An untrained Keras model from (batch, input rows, columns, 1) to (batch, output rows)."""
 
     def export(self, model: Any, examples: Examples) -> bytes:
-        """The ONNX graph that `vsensor.core.networks.predict` runs."""
+        """The ONNX graph that `vsensor.engine.cnn.predict` runs."""

@@ -8,8 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from vsensor.core.networks import predict
-from vsensor.core.windows import padded
+from vsensor.engine.cnn import Request, predict
 from vsensor.engine.results import Floats, Integers
 from vsensor.errors import VsensorError
 from vsensor.models.card import Network
@@ -17,6 +16,7 @@ from vsensor.models.sessions import open_graph
 from vsensor_training.dataset import HELD_OUT, Dataset, whole_windows
 from vsensor_training.networks.design import Design, Examples
 from vsensor_training.options import Schedule
+from vsensor_training.windows import padded
 
 EXPORT_TOLERANCE = 1e-5
 _CHECK_ROWS = 1000
@@ -91,7 +91,7 @@ def export_error(
     block = padded(signals[:, :-1], network.history, margin)[start:][
         : network.history + len(expected) + network.lookahead
     ]
-    served = predict(network, open_graph(graph), rate_hz, block[None], np.array([start]))[0]
+    served = predict(network, open_graph(graph), rate_hz, [Request(start, block)])[0]
     # Changing the inputs' last bits shows float32's own rounding, which a long fit's large weights can amplify.
     nudged = _keras_estimates(model, replace(examples, inputs=examples.inputs * np.float32(1 + 2**-22)), rows).ravel()
     size = _rms(signals[start : start + len(expected), -1])

@@ -13,7 +13,7 @@ from vsensor.models.card import Channel, Span
 from vsensor.recordings.filled import SUFFIXES, arrow_columns, arrow_labels, column_names, parquet_options, read_channel
 from vsensor.recordings.source import MAX_SKIPPED_ROWS, Piece, Reading, Source, parsing
 
-FORMAT = 2  # Format 1 has the same columns, and no health `unchecked`.
+FORMAT = 3  # The earlier formats have the same columns.
 _BATCH_ROWS = 2**15
 _SHARED = ["time", "index", "model"]
 
@@ -120,7 +120,7 @@ def _opened(path: Path) -> Iterator[tuple[Any, About]]:
                 raw, buffer_size=2**16, pre_buffer=False, page_checksum_verification=True
             )
             about = About.model_validate_json(file.schema_arrow.metadata[b"vsensor"])
-        if about.format not in (1, FORMAT):
-            raise ValueError(f"its format is {about.format}, and this release reads 1 and {FORMAT}.")
+        if about.format not in range(1, FORMAT + 1):
+            raise ValueError(f"its format is {about.format}, and this release reads 1 to {FORMAT}.")
         with parsing("file of the archive"):
             yield file, about

@@ -13,6 +13,7 @@ from vsensor.storage.archive.rollups import write_summaries
 from vsensor.storage.records import ABSENT, NULL, Bits, Stream
 
 Cells = NDArray[np.void]
+_TIMES = "time", "start"  # Of an event: milliseconds in the API, and microseconds in a file.
 
 
 class RowFiles:
@@ -73,7 +74,8 @@ def write_events(path: Path, events: list[dict[str, Any]]) -> None:
 
     kinds = {"id": pa.int64(), "time": pa.timestamp("us", "UTC"), "index": pa.int64()}
     kinds |= dict.fromkeys(["type", "channel", "from", "to", "reason"], pa.string())
-    rows = [event | {"time": round(event["time"] * 1000)} for event in events]
+    kinds |= {"start": kinds["time"], "count": pa.int64()}
+    rows = [event | {key: round(event[key] * 1000) for key in _TIMES if key in event} for event in events]
     pyarrow.parquet.write_table(pa.Table.from_pylist(rows, pa.schema(kinds)), path, write_page_checksum=True)
 
 
@@ -85,8 +87,15 @@ def read_events(path: Path) -> list[dict[str, Any]]:
         table = pyarrow.parquet.ParquetFile(path, page_checksum_verification=True).read(use_threads=False)
     except (pa.ArrowException, OSError) as error:
         raise _broken(path, error) from error
-    events = table.set_column(1, "time", table["time"].cast(pa.int64())).to_pylist()
-    return [e | {"time": e["time"] / 1000 if e["time"] % 1000 else e["time"] // 1000} for e in events]
+    schema = pa.schema(field.with_type(pa.int64()) if field.name in _TIMES else field for field in table.schema)
+    events: list[dict[str, Any]] = table.cast(schema).to_pylist()
+    for event in events:
+        if event.get("start") is None:  # Only the end of a fault has these.
+            event.pop("start", None)
+            event.pop("count", None)
+        for key in event.keys() & _TIMES:
+            event[key] = event[key] / 1000 if event[key] % 1000 else event[key] // 1000
+    return events
 
 
 def _broken(path: Path, cause: Exception) -> Conflict:

@@ -18,7 +18,7 @@ from vsensor.storage.records import CHUNK_ROWS, FORMAT, Bits, Change, Config, Cu
 from vsensor.storage.redis.connection import Call, Redis, reaching
 from vsensor.storage.redis.keys import CELLS, NAMES, RAW, Keys, chunk_key
 from vsensor.storage.redis.manifest import Manifest, Manifests
-from vsensor.storage.redis.migration import from_format_2
+from vsensor.storage.redis.migration import migrate
 
 logger = logging.getLogger(__name__)
 _COMMIT = (files(__package__) / "commit.lua").read_bytes()
@@ -217,11 +217,10 @@ def _parsed(name: str, revision: bytes | None, config: bytes, cursor: bytes, mem
         return None
     try:
         fields, moving = orjson.loads(config), orjson.loads(cursor)
-        if fields["format"] not in (2, FORMAT):
-            message = f"Stream {name!r} is in format {fields['format']}, and this release reads 2 and {FORMAT}."
+        if fields["format"] not in range(2, FORMAT + 1):
+            message = f"Stream {name!r} is in format {fields['format']}, and this release reads 2 to {FORMAT}."
             raise Conflict(f"{message} Serve it with the release that wrote it.", "other_format")
-        if fields["format"] == 2:
-            from_format_2(fields, moving)
+        migrate(fields, moving)
         return Stream(name, revision, Config.model_validate(fields), Cursor.parse(moving), memory)
     except (ValueError, LookupError, TypeError) as error:
         message = f"Redis has a damaged state for stream {name!r}. Restore it from a backup."

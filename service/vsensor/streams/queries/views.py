@@ -15,18 +15,20 @@ _LIVE_CELLS = 8192  # Keeps a watcher's message under the 1 MB at which common c
 
 def describe(stream: Stream) -> Row:
     config, cursor = stream.config, stream.cursor
-    unsteady = {episode.column: episode for episode in cursor.journal.episodes}
+    journal, has_results = cursor.journal, cursor.final > config.origin
 
     def channel(column: int, name: str) -> Row:
-        offset, episode = config.offsets.get(name, ClockOffset()), unsteady.get(column)
+        offset = config.offsets.get(name, ClockOffset())
+        recent = [episode for episode in journal.episodes if episode.column == column and episode.changes]
         return {
             "name": name,
             "unit": config.channels[column].unit,
             "stored": cursor.ends[column],
             "mode": config.mode(column),
-            "health": HEALTHS[cursor.journal.states[column] if cursor.final > config.origin else MISSING],
-            "changes": episode.changes if episode else 0,
-            "changed": config.times_ms([episode.row])[0] if episode else None,
+            "health": HEALTHS[journal.states[column] if has_results else MISSING],
+            "condition": HEALTHS[journal.condition(column) if has_results else MISSING],
+            "changes": sum(episode.changes for episode in recent),
+            "changed": config.times_ms([max(episode.changed for episode in recent)])[0] if recent else None,
             "index_offset": offset.index,
             "time_offset_ms": offset.time_ms,
             "field": config.fields[name].field if name in config.fields else None,
@@ -49,8 +51,8 @@ def describe(stream: Stream) -> Row:
         "to": last,
         "stored": max(cursor.ends),
         "final": cursor.final,
-        "alerts": cursor.journal.alerts,
-        "recent_alerts": cursor.journal.recent_alerts,
+        "alerts": journal.alerts,
+        "recent_alerts": journal.recent_alerts,
         "channels": [channel(column, name) for column, name in enumerate(config.names)],
     }
 

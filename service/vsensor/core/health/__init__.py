@@ -1,1 +1,0 @@
-"""Finding failed sensors. docs/faults.md explains the methods."""

@@ -1,0 +1,165 @@
+"""The fault detector: which channels are suspect, and which alerts hold. Each interval decides for the next."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from vsensor.engine import fir
+from vsensor.engine.compiler import Record, compiled
+from vsensor.engine.parameters import INTERVAL, SLOW_INTERVALS, Parameters
+from vsensor.engine.quality import NOT_MOTION
+from vsensor.engine.references import last_unusable
+from vsensor.engine.results import Flags, Records
+from vsensor.engine.state import MISMATCH, STRONG_MOTION, Stored, Window
+
+_CUSUM_LIMIT = 1.5  # The sum of a channel's log ratios, each counting at most 1, at which the fault is looked for.
+_SCORE_KEPT = 0.9  # What an interval in which all agree leaves of the isolation scores.
+_AGREEING_INTERVALS, _MOST_BACK_OFF = 8, 5
+_STRONGER = 1.5  # Times the largest range in training, on two channels.
+_UNEXPLAINED_LIMIT = 6  # In intervals with a ratio of 4. A larger one counts for up to 1.5, and a calm one for -0.5.
+_QUIET_INTERVALS = 16  # These clear an alert.
+_TRUSTED_RATE = 0.25  # At which the baseline follows a channel that the operator vouches for.
+
+# What one channel did in one interval.
+SURVEY = np.dtype(
+    [
+        ("mean", "f8"),
+        ("strength", "f8"),  # Its range over the largest in training, or zero if that says nothing of the motion.
+        ("shows_motion", "?"),
+        ("is_usable", "?"),  # In all of the interval's windows.
+        ("is_healthy", "?"),  # Usable, and not suspect.
+        ("is_judged", "?"),  # Usable, and determined by the references.
+        ("ratio", "f8"),  # That of its residual, if it is healthy and judged.
+    ],
+    align=True,
+)
+
+
+class Interval(NamedTuple):
+    number: int
+    survey: Records
+    residuals: Records
+
+
+@compiled
+def survey(parameters: Parameters, stored: Stored, window: Window, first: int) -> tuple[Records, Flags]:
+    """What each channel did in the interval that begins at the row `first`, and which can be its references."""
+    settings = parameters.settings[0]
+    oldest, newest = first - settings.fir_history, first + INTERVAL - 1 + settings.fir_lookahead
+    surveyed: Records = np.zeros(len(stored.channels), SURVEY)
+    references = np.zeros(len(surveyed), np.bool_)
+    for column, seen in enumerate(surveyed):
+        low, high, flags = np.inf, -np.inf, 0
+        for at in range(first - window.start, first - window.start + INTERVAL):
+            signal = window.signals[at, column]
+            low, high = min(low, signal), max(high, signal)
+            seen.mean += signal / INTERVAL
+            flags |= window.quality[at, column]
+        seen.shows_motion = not flags & NOT_MOTION
+        if seen.shows_motion and not stored.findings[column]:
+            seen.strength = (high - low) / parameters.sensors[column].largest_range
+        seen.is_usable = last_unusable(stored.channels[column], window, column, oldest, newest) < oldest
+        seen.is_healthy = seen.is_usable and not stored.findings[column]
+        references[column] = seen.is_healthy and parameters.error_models[column].is_reference
+    return surveyed, references
+
+
+@compiled
+def detect(stored: Stored, found: fir.Filter, interval: Interval) -> bool:
+    """Whether some channel has disagreed for long enough that the faulty one should be looked for."""
+    _detect_strong_motion(stored, interval.survey)
+    is_due = False
+    for column, channel in enumerate(stored.channels):
+        seen, residual = interval.survey[column], interval.residuals[column]
+        seen.is_judged = seen.is_usable and found.targets[column].is_determined
+        if not seen.is_judged:
+            continue
+        if seen.is_healthy:
+            seen.ratio = residual.ratio
+        elif _has_recovered(channel, residual):
+            stored.findings[column] = False
+            channel.back_off = min(channel.back_off + 1, _MOST_BACK_OFF)
+        cusum = channel.cusum + math.log(min(max(seen.ratio, 1 / math.e), math.e))
+        channel.cusum = min(max(cusum, 0), 2 * _CUSUM_LIMIT)
+        is_due |= cusum >= _CUSUM_LIMIT and seen.ratio > 1
+    return is_due
+
+
+@compiled
+def conclude(stored: Stored, found: fir.Filter, interval: Interval, is_unexplained: bool) -> None:
+    """End an interval. `is_unexplained` if channels disagree, and leaving out no single one ends that."""
+    stream = stored.stream[0]
+    worst_ratio, any_judged, any_cusum = 0.0, False, False
+    for column, seen in enumerate(interval.survey):
+        worst_ratio = max(worst_ratio, seen.ratio)
+        any_judged |= seen.is_judged
+        any_cusum |= stored.channels[column].cusum > 0
+    is_calm = worst_ratio <= 1
+    stream.began_in_strong_motion = any_cusum and (stream.began_in_strong_motion or stored.findings[STRONG_MOTION])
+    for column, channel in enumerate(stored.channels):
+        if is_calm and interval.survey[column].is_judged:
+            channel.isolation_score *= _SCORE_KEPT
+        if interval.survey[column].is_healthy:
+            channel.back_off *= 1 - 1 / SLOW_INTERVALS
+
+    evidence = math.log2(min(max(worst_ratio, 1), 8)) / 2 if is_unexplained else -0.5 * any_judged
+    stream.unexplained = min(max(stream.unexplained + evidence, 0), _UNEXPLAINED_LIMIT)
+    if is_unexplained and (stored.findings[MISMATCH] or stream.unexplained == _UNEXPLAINED_LIMIT):
+        stream.mismatch_left = _QUIET_INTERVALS
+    else:
+        stream.mismatch_left = max(stream.mismatch_left - any_judged, 0)
+    stored.findings[MISMATCH] = stream.mismatch_left > 0
+    _follow_baselines(stored, found, interval, is_calm)
+
+
+@compiled
+def _detect_strong_motion(stored: Stored, surveyed: Records) -> None:
+    stream = stored.stream[0]
+    strong_channels, any_motion = 0, False
+    for seen in surveyed:
+        strong_channels += seen.strength > _STRONGER
+        any_motion |= seen.shows_motion
+    if strong_channels >= 2:
+        stream.strong_motion_left = _QUIET_INTERVALS
+    else:
+        stream.strong_motion_left = max(stream.strong_motion_left - any_motion, 0)
+    stored.findings[STRONG_MOTION] = stream.strong_motion_left > 0
+
+
+@compiled
+def _has_recovered(channel: Record, residual: Record) -> bool:
+    """An interval counts for a suspect channel only if its fault would have shown: at rest, a lost gain does not."""
+    error = residual.variance + (residual.bias**2 if residual.bias_ratio >= residual.ratio else 0)
+    if residual.ratio >= 1:
+        channel.agreeing = 0
+    elif 4 * error < channel.fixed_error + channel.relative_error * residual.implied_variance:
+        channel.agreeing += 1
+    return bool(channel.agreeing >= _AGREEING_INTERVALS * 2**channel.back_off)
+
+
+@compiled
+def _follow_baselines(stored: Stored, found: fir.Filter, interval: Interval, is_calm: bool) -> None:
+    """Move the baselines towards the interval's means: at first as a plain mean, and slowly unless all agree."""
+    width, level = len(stored.channels), 0.0
+    for residual in interval.residuals:
+        level += residual.level / width
+    weight = 1 / (1 + level)  # Strong motion hides a mean.
+    rates, moves, implied_moves = np.zeros((3, width))
+    for column, channel in enumerate(stored.channels):
+        if not interval.survey[column].is_healthy:
+            continue
+        rate = _TRUSTED_RATE if channel.trusted else 1 / SLOW_INTERVALS
+        if is_calm:
+            channel.baseline_weight += weight
+            channel.baseline_age += 1
+            rate = max(rate, 1 / max(channel.baseline_weight, 1e-9))
+        rates[column] = weight * rate
+        moves[column] = rates[column] * (interval.survey[column].mean - channel.baseline)
+        channel.baseline_left_at = interval.number
+
+    fir.multiply(moves, found.static_gains[0], implied_moves)  # These carry a failed channel's baseline along.
+    for column, channel in enumerate(stored.channels):
+        move = moves[column] if interval.survey[column].is_healthy else implied_moves[column]
+        channel.baseline += move
+        channel.baseline_variance = (1 - rates[column]) ** 2 * channel.baseline_variance + move**2

@@ -1,0 +1,197 @@
+"""Ridge FIR filters: any channel from whichever others are usable.
+
+All signals here are standardised. A window is `taps` rows of all channels, flattened oldest row first. An expert
+is a precision matrix: the inverse of the windows' covariance plus the ridge, as (channel, tap, channel, tap).
+"""
+
+import copy
+import threading
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from cachetools import FIFOCache
+
+from vsensor.engine.compiler import compiled
+from vsensor.engine.results import Flags, Floats, Integers, Records
+from vsensor.errors import MustWait
+from vsensor.models.card import MAX_NRMSE, Filters
+
+LANES = 16  # Weights are padded with zeros to a multiple of this, so that the loop over them has no remainder.
+_CACHE_BYTES = 64 * 2**20
+_LARGEST_HANDICAP, _EXACT_FIT = 1.5, 3  # Logs of ratios of squared errors.
+
+TARGET = np.dtype(
+    [
+        ("is_reference", "?"),  # Whether the other channels' filters read this one.
+        ("is_determined", "?"),  # Whether the references say enough of it to give an estimate.
+        ("noise_gain", "f8"),  # The response to white noise on every reference.
+        ("lost_drift_share", "f8"),  # Of its response to drift, the share that came from references now unusable.
+        ("error_growth", "f8"),  # Its expected error over that with every reference.
+    ],
+    align=True,
+)
+
+
+class Filter(NamedTuple):
+    """All experts' filters for one set of references. What has no axis of experts is of the first."""
+
+    weights: Floats  # (expert * target, window)
+    static_gains: Floats  # (expert, channel, target): the response to a constant.
+    errors: Floats  # (expert, target): the expected squared NRMSE on new data.
+    shares: Floats  # (channel, target)
+    drift_leaks: Floats  # (channel, target): the squared change of the static gains from those with every reference.
+    targets: Records
+
+
+def solve(precision: Floats, now: int, usable: Flags) -> tuple[Floats, Floats]:
+    """Every channel's filter, as (taps * channel, target), and its mean squared error on the rows it was fitted to.
+
+    `now` is the tap of the estimated row. No filter reads an unusable channel or its own target. The regression of
+    a set E of columns on all others is -inv(P[E, E]) @ P[E, others], with errors inv(P[E, E]), so a set of
+    failures costs a solve of its own size.
+    """
+    channels, taps = precision.shape[:2]
+    size = channels * taps
+    good, bad = np.flatnonzero(usable), np.flatnonzero(~usable)
+    weights, errors = np.empty((channels, size)), np.empty(channels)
+    bad_rows = precision[bad].reshape(-1, channels, taps)
+    bad_errors = np.linalg.inv(bad_rows[:, bad].reshape(len(bad_rows), len(bad_rows)))
+    gains = bad_errors @ bad_rows.reshape(-1, size)
+    weights[bad] = -gains[now::taps]
+    errors[bad] = bad_errors.diagonal()[now::taps]
+
+    # Each usable channel is left out in turn, from the precision that remains without the bad ones.
+    coupling = bad_rows[:, good].transpose(1, 2, 0)
+    own_gains = gains.reshape(-1, channels, taps)[:, good].transpose(1, 0, 2)
+    mix = np.zeros((channels, 1, taps))
+    mix[good, 0] = np.linalg.solve(precision[good, :, good] - coupling @ own_gains, np.eye(taps)[now])
+    direct = (mix @ precision.reshape(channels, taps, size))[good, 0]
+    weights[good] = (mix[good] @ coupling)[:, 0] @ gains - direct
+    errors[good] = mix[good, 0, now]
+    reads = usable & ~np.eye(channels, dtype=bool)
+    return (weights.reshape(channels, channels, taps) * reads[:, :, None]).T.reshape(size, channels), errors
+
+
+def shares(weights: Floats) -> Floats:
+    """(channel, target): how much of each target's filter rests on each channel. A column sums to 1."""
+    channels = weights.shape[1]
+    energy: Floats = np.square(weights).reshape(-1, channels, channels).sum(axis=0)
+    energy /= np.maximum(energy.sum(axis=0), 1e-300)
+    return energy
+
+
+class FilterBank:
+    """Solves each set of references once, and keeps the newest. Safe to share between threads."""
+
+    def __init__(self, settings: Filters, references: Flags, precisions: Floats) -> None:
+        self.references, self.precisions, self._now = references, precisions, settings.history
+        self._may_solve = True
+        weights, self._best_errors = self._solve(references)
+        self._best_gains = weights[0].sum(axis=0)
+        self._held_out_errors = np.array([min(model.error, 1) for model in settings.laws])
+        power = np.array([model.power for model in settings.laws])
+        self._explained = np.maximum(power - self._best_errors[0], 1e-9 * power)
+        drifts = np.sqrt([model.drift_alone.unknown for model in settings.laws])
+        drift_responses = np.abs(self._best_gains) * drifts[:, None]
+        self._drift_shares = drift_responses / np.maximum(drift_responses.sum(axis=0), 1e-300)
+
+        self.whole = self._filter(references, weights, self._best_errors)
+        # With no reference there is nothing to solve: the error is all of the signal.
+        nothing = np.zeros_like(references)
+        blind = self._filter(nothing, np.zeros_like(weights), np.zeros_like(self._best_errors))
+        blind.errors[:] = blind.targets["lost_drift_share"] = 1
+        blind.targets["is_determined"] = False
+        self._fixed = {references.tobytes(): self.whole, nothing.tobytes(): blind}
+        filter_bytes = sum(array.nbytes for array in blind)
+        self._solved = FIFOCache[bytes, Filter](max(_CACHE_BYTES // filter_bytes, 8))
+        self._lock = threading.Lock()
+
+    def __getitem__(self, references: bytes) -> Filter:
+        """By the bytes of a mask of the channels."""
+        with self._lock:
+            found = self._fixed.get(references) or self._solved.get(references)
+        if found is None:
+            if not self._may_solve:
+                raise MustWait
+            mask = np.frombuffer(references, bool)
+            found = self._filter(mask, *self._solve(mask))
+            with self._lock:
+                self._solved[references] = found
+        return found
+
+    def without_solving(self) -> "FilterBank":
+        """The same filters, for a caller that cannot wait for a new one: it gets `MustWait`."""
+        bank = copy.copy(self)
+        bank._may_solve = False
+        return bank
+
+    def handicaps(self) -> Floats:
+        """An expert that fitted its own load case all but exactly is for that load alone, so it must win clearly."""
+        fits = np.log(self.whole.errors[:, self.references]).mean(axis=1)
+        handicaps: Floats = np.clip(fits[0] - fits - _EXACT_FIT, 0, _LARGEST_HANDICAP)
+        return handicaps
+
+    def _solve(self, references: Flags) -> tuple[Floats, Floats]:
+        """The weights as (expert, tap, channel, target), and the errors as (expert, target)."""
+        weights, errors = zip(*(solve(precision, self._now, references) for precision in self.precisions), strict=True)
+        return np.reshape(weights, (len(weights), -1, len(references), len(references))), np.array(errors)
+
+    def _filter(self, references: Flags, weights: Floats, fitted_errors: Floats) -> Filter:
+        # Cross-validation measured the error with every reference, and with none the error is 1. In between, it
+        # rises with the share of the explained variance that the failures take away.
+        lost = np.maximum(fitted_errors - self._best_errors, 0) / self._explained
+        errors = self._held_out_errors * self._best_errors / self._best_errors[0] + (1 - self._held_out_errors) * lost
+        first = weights[0].reshape(-1, len(references))
+        targets = np.zeros(len(references), TARGET)
+        targets["is_reference"] = references
+        targets["is_determined"] = errors[0] <= MAX_NRMSE**2
+        targets["noise_gain"] = np.square(first).sum(axis=0)
+        targets["lost_drift_share"] = ~references @ self._drift_shares
+        targets["error_growth"] = errors[0] / self._held_out_errors
+
+        by_output = weights.transpose(0, 3, 1, 2).reshape(-1, len(first))
+        padded = np.zeros((len(by_output), len(first) + -len(first) % LANES), np.float32)
+        padded[:, : len(first)] = by_output
+        static_gains = np.ascontiguousarray(weights.sum(axis=1))
+        drift_leaks = np.square(static_gains[0] - self._best_gains)
+        return Filter(padded, static_gains, errors, np.ascontiguousarray(shares(first)), drift_leaks, targets)
+
+
+@partial(compiled, reorder_sums=True)
+def apply(weights: Floats, signals: Floats, starts: Integers, outputs: Floats) -> None:
+    """Fill (start, expert, target) `outputs` from the windows of (row, channel) `signals` that begin at `starts`.
+
+    `signals` must have LANES numbers to spare after the last window. Four windows meet three filters at a time,
+    which keeps all twelve sums in registers. Each sum is taken in the same order wherever it falls among the
+    twelve, so a result does not depend on how the rows were cut.
+    """
+    flat, width = signals.reshape(-1), signals.shape[1]
+    out = outputs.reshape(len(outputs), len(weights))
+    last_filter, last_window = len(weights) - 1, len(starts) - 1
+    for f0 in range(0, len(weights), 3):
+        f1, f2 = min(f0 + 1, last_filter), min(f0 + 2, last_filter)
+        u, v, w = weights[f0], weights[f1], weights[f2]
+        for r0 in range(0, len(starts), 4):
+            r1, r2, r3 = min(r0 + 1, last_window), min(r0 + 2, last_window), min(r0 + 3, last_window)
+            a, b = flat[starts[r0] * width :], flat[starts[r1] * width :]
+            c, d = flat[starts[r2] * width :], flat[starts[r3] * width :]
+            au = av = aw = bu = bv = bw = cu = cv = cw = du = dv = dw = np.float32(0)
+            for k in range(len(u)):
+                au, av, aw = au + a[k] * u[k], av + a[k] * v[k], aw + a[k] * w[k]
+                bu, bv, bw = bu + b[k] * u[k], bv + b[k] * v[k], bw + b[k] * w[k]
+                cu, cv, cw = cu + c[k] * u[k], cv + c[k] * v[k], cw + c[k] * w[k]
+                du, dv, dw = du + d[k] * u[k], dv + d[k] * v[k], dw + d[k] * w[k]
+            out[r0, f0], out[r0, f1], out[r0, f2] = au, av, aw
+            out[r1, f0], out[r1, f1], out[r1, f2] = bu, bv, bw
+            out[r2, f0], out[r2, f1], out[r2, f2] = cu, cv, cw
+            out[r3, f0], out[r3, f1], out[r3, f2] = du, dv, dw
+
+
+@compiled
+def multiply(vector: Floats, matrix: Floats, product: Floats) -> None:
+    """product = vector @ matrix. At these sizes a call of BLAS would cost more than the sums."""
+    product[:] = 0
+    for row in range(len(vector)):
+        for column in range(len(product)):
+            product[column] += vector[row] * matrix[row, column]

@@ -1,0 +1,197 @@
+"""All that the engine remembers of one stream. It is stored: a change of these dtypes needs a new FORMAT."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from vsensor.engine.parameters import INTERVAL, PEAK_REACH
+from vsensor.engine.quality import GAP, UNUSABLE, Quality
+from vsensor.engine.results import ALERTS, Flags, Floats, Override, Records
+from vsensor.models.card import Card
+
+FORMAT = b"state 2\0"
+NO_END = 2**62
+MISMATCH, STRONG_MOTION = -2, -1  # The alerts' places in `findings`.
+
+STREAM = np.dtype(
+    [
+        ("format", "S8"),
+        ("first_row", "<i8"),  # The rows outside these two are padding: copies of the nearest real row.
+        ("end_row", "<i8"),
+        ("next_row", "<i8"),  # The next to be given.
+        ("next_result", "<i8"),
+        ("interval", "<i8"),  # The number of the one that the estimator's sums are of, or -1 at first.
+        ("unexplained", "<f8"),  # The evidence for `model_mismatch`.
+        ("mismatch_left", "<i8"),  # The quiet intervals until each alert is cleared.
+        ("strong_motion_left", "<i8"),
+        ("began_in_strong_motion", "?"),  # Of the present disagreement.
+    ],
+    align=True,
+)
+CHANNEL = np.dtype(
+    [
+        # The operator's mode.
+        ("disabled", "?"),
+        ("trusted", "?"),
+        ("usable_from", "<i8"),  # Its rows before this one were disabled.
+        # signal_checks.py
+        ("smallest_step", "<f4"),  # A gateway may round more coarsely than training's did.
+        ("repeated", "<i8"),  # How many rows in a row have had the value of the one before.
+        ("level_before_jump", "<f8"),  # NaN unless the channel is away from it.
+        ("jump_row", "<i8"),
+        ("large_steps", "<i8"),  # Since the jump.
+        ("rings_until", "<i8"),  # Before this row the structure rings from a blow, and nothing is a jump.
+        # labels.py
+        ("stuck_on_rail", "?"),
+        # estimator.py. The first three are sums over the present interval's healthy rows.
+        ("count", "<f8"),
+        ("signal_sum", "<f8"),
+        ("error_ratio_sum", "<f8"),  # Of the squared error over its expected value.
+        ("inflation", "<f8"),  # That ratio, smoothed.
+        # offsets.py
+        ("centre", "<f8"),  # The level that the filters take for its zero.
+        ("offset_weight", "<f8"),  # Of all the intervals in which its offset was followed.
+        ("offset_left_at", "<f8"),  # The interval since which it was not.
+        ("offset_variance", "<f8"),
+        # residuals.py. The baseline is like the centre, but far slower, so that a bias shows against it.
+        ("baseline", "<f8"),
+        ("baseline_variance", "<f8"),
+        ("baseline_weight", "<f8"),
+        ("baseline_age", "<f8"),  # The intervals in which it was followed.
+        ("baseline_left_at", "<f8"),
+        # detector.py and isolation.py
+        ("cusum", "<f8"),
+        ("isolation_score", "<f8"),
+        ("agreeing", "<f8"),  # The intervals in a row in which a suspect channel has agreed.
+        ("back_off", "<f8"),  # How many times the number that it needs of those is doubled.
+        ("fixed_error", "<f8"),  # These two are of a suspect channel's `Diagnosis`.
+        ("relative_error", "<f8"),
+    ],
+    align=True,
+)
+# clipping.py. The lower rail is kept as the upper one of the negated signal.
+RAIL = np.dtype(
+    [
+        ("value", "<f8"),  # NaN while none is proven.
+        ("candidate", "<f8"),
+        ("evidence", "<f8"),
+        ("flanks", "<f8"),  # The sum of the two samples beside the last one on the candidate.
+        ("hit_row", "<i8"),
+    ],
+    align=True,
+)
+EXPERT = np.dtype([("gate", "<f8"), ("misfit", "<f8")])
+# Of one expert's filter for one channel.
+OUTPUT = np.dtype(
+    [
+        ("offset", "<f8"),
+        ("unusual_offset", "<f8"),  # The part of the offset that is not its long-term mean.
+        ("residual_sum", "<f8"),
+        ("square_sum", "<f8"),
+    ]
+)
+
+
+class Stored(NamedTuple):
+    stream: Records  # One record.
+    channels: Records
+    rails: Records  # (channel, side)
+    experts: Records
+    outputs: Records  # (expert, channel)
+    peaks: Floats  # (slot, row % length): how far each recent estimate was beyond its threshold.
+    findings: Flags  # Whether each channel is suspect, and then whether each of the ALERTS is raised.
+
+
+class Window(NamedTuple):
+    """The delay line followed by some new rows. The arrays are (row, channel), and begin at the row `start`."""
+
+    start: int
+    samples: Floats  # As they were sent, and NaN in the padding.
+    quality: Quality
+    signals: Floats  # Standardised, and zero where a sample says nothing of the motion.
+
+
+@dataclass(slots=True)
+class State:
+    """`samples` and `quality` are the delay line: the last rows that were given."""
+
+    stored: Stored
+    samples: Floats
+    quality: Quality
+    # Not stored: the filters' outputs in the present interval, which save the residual test computing them again.
+    fir_outputs: Floats
+    fir_references: bytes | None = None  # The references of all those rows, if they had the same.
+
+    @classmethod
+    def new(cls, card: Card, first_row: int, first_result: int) -> "State":
+        channels, experts = len(card.channels), card.filters.experts
+        stored = Stored(
+            stream=np.zeros(1, STREAM),
+            channels=np.zeros(channels, CHANNEL),
+            rails=np.zeros((channels, 2), RAIL),
+            experts=np.zeros(experts, EXPERT),
+            outputs=np.zeros((experts, channels), OUTPUT),
+            peaks=np.zeros((sum(bool(model.peaks) for model in card.filters.laws), PEAK_REACH + 1)),
+            findings=np.zeros(channels + len(ALERTS), bool),
+        )
+        stored.stream["format"] = FORMAT
+        stored.stream["first_row"] = first_row
+        stored.stream["end_row"] = NO_END
+        stored.stream["next_row"] = max(first_result - card.history, first_row)
+        stored.stream["next_result"] = first_result
+        stored.stream["interval"] = -1
+        stored.channels["smallest_step"] = np.inf
+        stored.channels["level_before_jump"] = np.nan
+        stored.channels["inflation"] = 1
+        stored.rails["value"] = stored.rails["candidate"] = np.nan
+        stored.experts["gate"][0] = 1  # The first expert was fitted to everything.
+        shape = card.history + card.lookahead, channels
+        samples = np.full(shape, np.nan, np.float32)
+        quality = np.full(shape, GAP | UNUSABLE, np.uint16)
+        return cls(stored, samples, quality, np.zeros((INTERVAL, experts, channels), np.float32))
+
+    @classmethod
+    def from_bytes(cls, card: Card, content: bytes) -> "State":
+        state = cls.new(card, 0, 0)
+        if not content.startswith(FORMAT) or len(content) != len(bytes(state)):
+            raise ValueError("the engine's state does not have the layout of the stream's model")
+        at = 0
+        for array in state._arrays():
+            array[:] = np.frombuffer(content, array.dtype, array.size, at).reshape(array.shape)
+            at += array.nbytes
+        return state
+
+    def __bytes__(self) -> bytes:
+        return b"".join([array.tobytes() for array in self._arrays()])
+
+    @property
+    def next_row(self) -> int:
+        return int(self.stored.stream["next_row"][0])
+
+    @property
+    def next_result(self) -> int:
+        return int(self.stored.stream["next_result"][0])
+
+    def set_modes(self, overrides: Iterable[Override]) -> None:
+        for override in overrides:
+            channel = self.stored.channels[override.column]
+            channel["disabled"] = override.mode == "virtual"
+            channel["trusted"] = override.mode == "measured"
+            channel["usable_from"] = override.trusted_from
+            if channel["trusted"]:
+                channel["level_before_jump"] = np.nan
+                self.stored.findings[override.column] = False
+
+    def skip(self, next_row: int, next_result: int) -> None:
+        """Pass over a gap that is longer than the delay line, and give no results for it."""
+        self.stored.stream["next_row"] = next_row
+        self.stored.stream["next_result"] = next_result
+        self.stored.peaks[:] = 0
+        self.samples[:] = np.nan
+        self.quality[:] = GAP | UNUSABLE
+        self.fir_references = None
+
+    def _arrays(self) -> tuple[Records | Floats | Flags | Quality, ...]:
+        return *self.stored, self.samples, self.quality
