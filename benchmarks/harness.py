@@ -1,10 +1,14 @@
 """What the benchmarks share: a running service, and a model of training.py's structure."""
 
+import io
+import os
 import re
 import statistics
 import subprocess
 import sys
+import tarfile
 from contextlib import contextmanager
+from pathlib import Path
 
 import psutil
 
@@ -36,3 +40,10 @@ def service(*options):
 def spread(found, decimals=0):
     low, median, high = (f"{pick(found):,.{decimals}f}" for pick in (min, statistics.median, max))
     return f"{median} ({low} to {high})"
+
+
+def release(folder):
+    """The environment in which `COMMAND` is release 0.1.0, whose source is put into `folder`."""
+    source = subprocess.check_output(["git", "archive", "3efd257"], cwd=Path(__file__).parents[1])
+    tarfile.open(fileobj=io.BytesIO(source)).extractall(folder, filter="data")
+    return os.environ | {"PYTHONPATH": f"{folder / 'service'}{os.pathsep}{folder / 'training'}"}

@@ -26,6 +26,7 @@ from vsensor.recordings.formats import archived
 from vsensor.settings import Retention
 from vsensor.storage import flush as flush
 from vsensor.storage.overview import Overview
+from vsensor.storage.scheduler import ArchiveScheduler
 from vsensor.streams import control
 from vsensor.streams.frames import Frame
 from vsensor.streams.ingest import Ingest
@@ -87,7 +88,7 @@ SENDING = st.tuples(
 def test_archiving_at_any_moment_changes_no_reply_and_no_series(parts, sendings, points):
     """The frames leave gaps, come late, overlap, and contradict what is stored."""
     history, models, _ = parts
-    moved, kept = Site(parts), Site((history, models, scheduling.ArchiveScheduler(history, Retention(1e9, 1e9))))
+    moved, kept = Site(parts), Site((history, models, ArchiveScheduler(history, Retention(1e9, 1e9))))
     for start, rows, columns, altered in [*sendings, (19_000, 1000, (0, 1, 2, 3), False), *sendings[:2]]:
         data = DATA + (altered and rows % 4 == 0)
         assert summary(moved.send(start, start + rows, columns, data)) == summary(

@@ -1,91 +1,194 @@
-"""Clipping. A rail is a value at which peaks end more often, or more flatly, than chance allows."""
+"""Clipping. A rail is a value at which peaks end more often, or more flatly, than chance allows.
+
+Each side of a channel has candidates: its highest sample lately, and over longer. A sample that ends on a candidate
+adds the log of the odds against a healthy signal doing so, and one that passes it begins anew. The lower side is
+treated as the upper side of the negated signal. `at` is a row's place in the window.
+"""
 
 import math
 
 import numpy as np
 
-from vsensor.engine.compiler import compiled
-from vsensor.engine.quality import NOT_MOTION, ON_LOWER_RAIL, ON_UPPER_RAIL, UNUSABLE
-from vsensor.engine.results import Records
+from vsensor.engine.compiler import Record, compiled
+from vsensor.engine.parameters import RAIL_HORIZONS, Parameters
+from vsensor.engine.quality import NOT_MOTION, ON_LOWER_RAIL, ON_UPPER_RAIL, PAST_RAIL, UNUSABLE
+from vsensor.engine.results import Floats
 from vsensor.engine.state import Stored, Window
 
-_PROOF, _MOST_A_SAMPLE = 15, 7.5
-_LONGEST_TOP = 16
-_STALE_ROWS, _FORGOTTEN_ROWS = 256, 1024
+_PROOF, _MOST_A_SAMPLE = 15, 7.5  # No single sample may settle the matter.
+_LONGEST_TOP = 16  # A flat top adds no evidence past this many rows, where it may be a rest.
+_LEAST_QUANTA = 2  # A peak must stand out by more than this from the samples beside it.
+_RECENT_ROWS = 64
+_FLANK_QUANTA = 4  # Peaks whose flanks differ by so many quanta end on one value about as often as not.
+_FLANK_MEMORY = 16  # The peaks over which that difference is averaged.
+_RIPPLE = 0.02  # Of the distance from rest. Less is a steady reading's ripple, which a sensor's own steps may bound.
+_NEIGHBOUR_MARGIN = 4  # A channel may have moved this many times as far as its neighbours did.
 
 
 @compiled
-def check_clipping(sensors: Records, stored: Stored, window: Window, at: int, hindsight: int) -> None:
-    row = window.start + at
-    samples = np.empty(66)
-    for column in range(len(sensors)):
-        sensor, channel = sensors[column], stored.channels[column]
-        quantum = max(sensor.quantum, channel.smallest_step) if channel.smallest_step < np.inf else sensor.quantum
+def check_clipping(parameters: Parameters, stored: Stored, window: Window, at: int, hindsight: int) -> None:
+    """Weigh the row before `at`, now that both its flanks are known, and flag the samples of `at` on a rail."""
+    samples, quality, row = window.samples, window.quality, window.start + at
+    for column in range(len(stored.channels)):
         for side in range(2):
-            rail, mark, sign = stored.rails[column, side], ON_LOWER_RAIL if side else ON_UPPER_RAIL, 1 - 2 * side
-            high, low = -np.inf, np.inf
-            for k in range(66):
-                samples[k] = (
-                    np.nan
-                    if window.quality[at - 65 + k, column] & NOT_MOTION
-                    else sign * window.samples[at - 65 + k, column]
-                )
-                if k < 64 and not math.isnan(samples[k]):
-                    high, low = max(high, samples[k]), min(low, samples[k])
-            value, age = samples[64], row - rail.hit_row
-            tied = (
-                value == high and high - low > 8 * quantum and abs(sign * value - np.float32(sensor.median)) > quantum
-            )
-            if value > rail.candidate or age > _FORGOTTEN_ROWS:
-                rail.candidate = np.nan
-            reach = (rail.candidate - samples[62]) / 100
-            if value != rail.value and (value == rail.candidate or tied):
-                weight = _weight(
-                    samples, 64, quantum, sensor.repeats, rail.flanks if value == rail.candidate else np.nan
-                )
-                if (
-                    value != rail.candidate
-                    and weight > 0
-                    and (math.isnan(rail.candidate) or weight > rail.evidence or age > _STALE_ROWS)
-                ):
-                    rail.candidate, rail.evidence = value, 0
-                if value == rail.candidate:
-                    rail.evidence += weight
-                    rail.flanks, rail.hit_row = samples[63] + samples[65], row
-                    if rail.evidence >= _PROOF:
-                        rail.value, rail.candidate = value, np.nan
-                        for before in range(at - hindsight, at):
-                            if (
-                                sign * window.samples[before, column] == value
-                                and not window.quality[before, column] & NOT_MOTION
-                            ):
-                                window.quality[before, column] |= mark
-            elif rail.candidate - value <= (reach if reach > 1.5 * quantum else 1.5 * quantum):
-                rail.evidence -= max(_weight(samples, 64, quantum, sensor.repeats, np.nan), 0.25)
-                if rail.evidence <= 0:
-                    rail.candidate = np.nan
-            if samples[65] > rail.value:
-                rail.value = np.nan
-                window.quality[at, column] |= 256
-            elif samples[65] == rail.value:
-                window.quality[at, column] |= mark | UNUSABLE
+            sign = 1 - 2 * side
+            value = sign * samples[at - 1, column]
+            if not quality[at - 1, column] & NOT_MOTION and value != stored.rails[column, side]:
+                is_hit = samples[at - 1, column] == samples[at - 2, column]
+                for horizon in range(len(RAIL_HORIZONS)):
+                    candidate = stored.candidates[column, side, horizon]
+                    if value > candidate.value or row > candidate.hit_row + RAIL_HORIZONS[horizon]:
+                        _begin(candidate, value, sign * (samples[at - 2, column] + samples[at, column]), row)
+                    elif value == candidate.value:
+                        is_hit = True
+                if is_hit:
+                    _weigh(parameters, stored, window, at, column, side, hindsight)
+
+            if not quality[at, column] & NOT_MOTION and sign * samples[at, column] >= stored.rails[column, side]:
+                if sign * samples[at, column] > stored.rails[column, side]:
+                    stored.rails[column, side] = np.nan
+                    quality[at, column] |= PAST_RAIL
+                else:
+                    quality[at, column] |= (ON_LOWER_RAIL if side else ON_UPPER_RAIL) | UNUSABLE
 
 
 @compiled
-def _weight(samples: Records, at: int, quantum: float, repeats: int, last_flanks: float) -> float:
-    value, flat = samples[at], 1
-    while flat <= _LONGEST_TOP and samples[at - flat] == value:
+def _begin(candidate: Record, value: float, flanks: float, row: int) -> None:
+    candidate.value = value
+    candidate.flanks = flanks
+    candidate.hit_row = row
+    candidate.hits = 0
+    candidate.evidence = 0
+
+
+@compiled
+def _weigh(
+    parameters: Parameters, stored: Stored, window: Window, at: int, column: int, side: int, hindsight: int
+) -> None:
+    """The sample before `at` repeats a candidate or the sample before it."""
+    sensor, series = parameters.sensors[column], window.samples[:, column]
+    row, sign, sample = window.start + at, 1 - 2 * side, series[at - 1]
+    flat = 1  # The length of the top so far.
+    while flat <= _LONGEST_TOP and series[at - 1 - flat] == sample:
         flat += 1
-    climb = value - samples[at - flat - 1]
-    if 1 < flat <= repeats or samples[at - flat] == samples[at - flat - 1] or math.isnan(climb):
-        return 0.0
-    if flat > 2:
-        if value - samples[at - flat - 2] < climb:
-            climb = value - samples[at - flat - 2]
-        odds = (climb / quantum / ((1 + 4 / (flat - 1)) ** 2 + 1.5)) ** 2 if climb > 0 else 0
-    else:
-        novelty = abs(samples[at - 1] + samples[at + 1] - last_flanks)
-        if value - samples[at - flat] > climb:
-            climb = value - samples[at - flat]
-        odds = (novelty if novelty < climb else climb) / quantum / 26
-    return min(math.log(odds), _MOST_A_SAMPLE) if odds > 1 and flat <= _LONGEST_TOP else 0.0
+    foot = at - 1 - flat  # The last row before the top.
+    if flat > _LONGEST_TOP or not _is_peak(sensor, stored.channels[column].quantum, window, foot, at, column, sign):
+        return
+    quantum = _local_quantum(series, at, stored.channels[column].quantum)
+    if _is_often_missed(series, at, quantum):
+        return
+    # A load that is held steady is flat too, but so then are the neighbours.
+    first, last = foot + 1, at if series[at] == sample else at - 1
+    if first == last:
+        first, last = foot, at
+    reach = _NEIGHBOUR_MARGIN * sensor.std * _neighbours_range(parameters, window, first, last, column)
+
+    value, flanks = sign * sample, sign * (series[at - 2] + series[at])
+    for horizon, candidate in enumerate(stored.candidates[column, side]):
+        if flat > 1 and horizon == 0 and candidate.value != value and candidate.evidence < 1:
+            # A flat top below the latest peaks: the rail may have come in mid-motion.
+            _begin(candidate, value, sign * series[at - 3] + value, row - 1)
+        if candidate.value != value or candidate.hit_row == row:
+            continue
+        if flat > 2:
+            odds = _flat_top_odds(series, foot, flat, sign, reach, quantum)
+        else:
+            odds = _repeated_peak_odds(candidate, flanks, abs(sample - sensor.median), reach, quantum)
+        candidate.flanks = flanks
+        candidate.hit_row = row
+        candidate.evidence = max(candidate.evidence + min(math.log(odds), _MOST_A_SAMPLE), 0)
+        if candidate.evidence >= _PROOF:
+            candidate.evidence = 0
+            stored.rails[column, side] = value
+            for before in range(at - hindsight, at):
+                if series[before] == sample and not window.quality[before, column] & NOT_MOTION:
+                    window.quality[before, column] |= ON_LOWER_RAIL if side else ON_UPPER_RAIL
+
+
+@compiled
+def _is_peak(sensor: Record, quantum: float, window: Window, foot: int, at: int, column: int, sign: int) -> bool:
+    """Whether the rows between `foot` and `at` are the top of a peak that can be evidence of a rail."""
+    series, quality = window.samples[:, column], window.quality[:, column]
+    sample, flat = series[at - 1], at - 1 - foot
+    if (quality[foot - 2] | quality[foot - 1] | quality[foot] | quality[at]) & NOT_MOTION:
+        return False
+    # A one-sided signal, such as traffic's strain, piles up at its value of rest.
+    if abs(sample - sensor.median) <= quantum:
+        return False
+    # A channel that is read faster than it is sampled has flat tops, but flat flanks too.
+    if 1 < flat <= sensor.repeats or series[foot] == series[foot - 1]:
+        return False
+    rise, fall = sign * (sample - series[foot]), sign * (sample - series[at])
+    height = max(rise, fall, sign * (sample - series[foot - 1]))
+    return bool(rise > 0 and fall >= 0 and height > _LEAST_QUANTA * quantum)
+
+
+@compiled
+def _repeated_peak_odds(candidate: Record, flanks: float, height: float, reach: float, quantum: float) -> float:
+    """Peaks that differ in their flanks should differ in their tops. A periodic signal repeats both."""
+    novelty = abs(flanks - candidate.flanks)
+    novelty = 0 if math.isnan(novelty) else min(novelty, reach)
+    candidate.hits += 1
+    candidate.novelty += (novelty - candidate.novelty) / min(candidate.hits, _FLANK_MEMORY)
+    odds = max(candidate.novelty / quantum / _FLANK_QUANTA, 1 / math.e)
+    return float(odds if candidate.novelty > _RIPPLE * height else min(odds, 1))
+
+
+@compiled
+def _flat_top_odds(series: Floats, foot: int, flat: int, sign: int, reach: float, quantum: float) -> float:
+    """A smooth peak stays within a quantum for `flat` rows only if it was climbed gently."""
+    rising = 1
+    while rising < flat and sign * (series[foot + 1 - rising] - series[foot - rising]) > 0:
+        rising += 1
+    if flat > rising + 2:  # What stays for longer than it was climbed may be a step to a new level.
+        return 1
+    top = series[foot + 1]
+    climb = min(sign * (top - series[foot - 1]), sign * (top - series[foot - 2]), reach)  # One low sample may be noise.
+    return float(max(climb / quantum / ((1 + 4 / (flat - 1)) ** 2 + 1.5), 1) ** 2)
+
+
+@compiled
+def _local_quantum(series: Floats, at: int, quantum: float) -> float:
+    """Numbers with a fixed count of digits are coarser where they are larger. Recent steps then show their grid."""
+    smallest = np.inf
+    for before in range(at - _RECENT_ROWS + 1, at + 1):
+        if 0 < abs(series[before] - series[before - 1]) < smallest:
+            smallest = abs(series[before] - series[before - 1])
+    for before in range(at - _RECENT_ROWS + 1, at + 1):
+        multiple = abs(series[before] - series[before - 1]) / smallest
+        if abs(multiple - np.rint(multiple)) > 0.2:
+            return quantum
+    return max(smallest, quantum)
+
+
+@compiled
+def _is_often_missed(series: Floats, at: int, quantum: float) -> bool:
+    """A level with noise on it has as many samples beside its highest value as on it. A rail has fewer."""
+    hits = misses = 0
+    for before in range(at - _RECENT_ROWS, at):
+        distance = abs(series[before] - series[at - 1])
+        hits += distance == 0
+        misses += 0 < distance < 1.5 * quantum
+    return misses >= hits
+
+
+@compiled
+def _neighbours_range(parameters: Parameters, window: Window, first: int, last: int, column: int) -> float:
+    """How far the channels that this one's filter rests on moved in some rows, standardised. Infinite if unknown."""
+    total = weight = 0.0
+    for other, sensor in enumerate(parameters.sensors):
+        moved = sample_range(window, first, last, other) / sensor.motion_scale
+        if not math.isnan(moved):
+            total += parameters.shares[other, column] * moved
+            weight += parameters.shares[other, column]
+    return total / weight if weight else np.inf
+
+
+@compiled
+def sample_range(window: Window, first: int, last: int, column: int) -> float:
+    """Of one channel's samples that show the motion, among the window's rows `first` to `last`. NaN if none does."""
+    low, high = np.inf, -np.inf
+    for at in range(first, last + 1):
+        if not window.quality[at, column] & NOT_MOTION:
+            low, high = min(low, window.samples[at, column]), max(high, window.samples[at, column])
+    return high - low if low <= high else np.nan

@@ -18,6 +18,7 @@ _SCORE_KEPT = 0.9  # What an interval in which all agree leaves of the isolation
 _AGREEING_INTERVALS, _MOST_BACK_OFF = 8, 5
 _STRONGER = 1.5  # Times the largest range in training, on two channels.
 _UNEXPLAINED_LIMIT = 6  # In intervals with a ratio of 4. A larger one counts for up to 1.5, and a calm one for -0.5.
+_LOST_MOTION_MARGIN = 10  # About what a fitted tolerance is over the mean squared error.
 _QUIET_INTERVALS = 16  # These clear an alert.
 _TRUSTED_RATE = 0.25  # At which the baseline follows a channel that the operator vouches for.
 
@@ -31,6 +32,7 @@ SURVEY = np.dtype(
         ("is_healthy", "?"),  # Usable, and not suspect.
         ("is_judged", "?"),  # Usable, and determined by the references.
         ("ratio", "f8"),  # That of its residual, if it is healthy and judged.
+        ("mismatch", "f8"),  # The same, unless the loss of references may account for it.
     ],
     align=True,
 )
@@ -77,6 +79,10 @@ def detect(stored: Stored, found: fir.Filter, interval: Interval) -> bool:
             continue
         if seen.is_healthy:
             seen.ratio = residual.ratio
+            # What only the failed channels showed, such as a higher mode, may be strong while all else is weak.
+            lost_motion = _LOST_MOTION_MARGIN * found.targets[column].added_error * max(residual.level, 1)
+            if residual.variance > lost_motion or residual.bias_ratio > 1:
+                seen.mismatch = residual.ratio
         elif _has_recovered(channel, residual):
             stored.findings[column] = False
             channel.back_off = min(channel.back_off + 1, _MOST_BACK_OFF)
@@ -90,9 +96,11 @@ def detect(stored: Stored, found: fir.Filter, interval: Interval) -> bool:
 def conclude(stored: Stored, found: fir.Filter, interval: Interval, is_unexplained: bool) -> None:
     """End an interval. `is_unexplained` if channels disagree, and leaving out no single one ends that."""
     stream = stored.stream[0]
-    worst_ratio, any_judged, any_cusum = 0.0, False, False
+    worst_ratio = worst_mismatch = 0.0
+    any_judged = any_cusum = False
     for column, seen in enumerate(interval.survey):
         worst_ratio = max(worst_ratio, seen.ratio)
+        worst_mismatch = max(worst_mismatch, seen.mismatch)
         any_judged |= seen.is_judged
         any_cusum |= stored.channels[column].cusum > 0
     is_calm = worst_ratio <= 1
@@ -103,7 +111,8 @@ def conclude(stored: Stored, found: fir.Filter, interval: Interval, is_unexplain
         if interval.survey[column].is_healthy:
             channel.back_off *= 1 - 1 / SLOW_INTERVALS
 
-    evidence = math.log2(min(max(worst_ratio, 1), 8)) / 2 if is_unexplained else -0.5 * any_judged
+    is_unexplained = is_unexplained and worst_mismatch > 1
+    evidence = math.log2(min(worst_mismatch, 8)) / 2 if is_unexplained else -0.5 * any_judged
     stream.unexplained = min(max(stream.unexplained + evidence, 0), _UNEXPLAINED_LIMIT)
     if is_unexplained and (stored.findings[MISMATCH] or stream.unexplained == _UNEXPLAINED_LIMIT):
         stream.mismatch_left = _QUIET_INTERVALS

@@ -28,6 +28,7 @@ TARGET = np.dtype(
         ("noise_gain", "f8"),  # The response to white noise on every reference.
         ("lost_drift_share", "f8"),  # Of its response to drift, the share that came from references now unusable.
         ("error_growth", "f8"),  # Its expected error over that with every reference.
+        ("added_error", "f8"),  # And less that.
     ],
     align=True,
 )
@@ -56,10 +57,12 @@ def solve(precision: Floats, now: int, usable: Flags) -> tuple[Floats, Floats]:
     good, bad = np.flatnonzero(usable), np.flatnonzero(~usable)
     weights, errors = np.empty((channels, size)), np.empty(channels)
     bad_rows = precision[bad].reshape(-1, channels, taps)
-    bad_errors = np.linalg.inv(bad_rows[:, bad].reshape(len(bad_rows), len(bad_rows)))
-    gains = bad_errors @ bad_rows.reshape(-1, size)
+    # Solved, and not multiplied by an inverse: with a small ridge, that would leave no digit of the difference below.
+    right_sides = np.hstack([bad_rows.reshape(-1, size), np.eye(len(bad_rows))[:, now::taps]])
+    solution = np.linalg.solve(bad_rows[:, bad].reshape(len(bad_rows), len(bad_rows)), right_sides)
+    gains = solution[:, :size]
     weights[bad] = -gains[now::taps]
-    errors[bad] = bad_errors.diagonal()[now::taps]
+    errors[bad] = solution[now::taps, size:].diagonal()
 
     # Each usable channel is left out in turn, from the precision that remains without the bad ones.
     coupling = bad_rows[:, good].transpose(1, 2, 0)
@@ -149,6 +152,7 @@ class FilterBank:
         targets["noise_gain"] = np.square(first).sum(axis=0)
         targets["lost_drift_share"] = ~references @ self._drift_shares
         targets["error_growth"] = errors[0] / self._held_out_errors
+        targets["added_error"] = errors[0] - self._held_out_errors
 
         by_output = weights.transpose(0, 3, 1, 2).reshape(-1, len(first))
         padded = np.zeros((len(by_output), len(first) + -len(first) % LANES), np.float32)

@@ -7,7 +7,17 @@ import numpy as np
 
 from vsensor.engine.compiler import Record, compiled
 from vsensor.engine.parameters import valid_limits
-from vsensor.engine.quality import FLATLINE, GAP, INVALID, JUMP_WITHDRAWN, JUMPED, ON_RAIL, ON_UPPER_RAIL, Quality
+from vsensor.engine.quality import (
+    FLATLINE,
+    GAP,
+    INVALID,
+    JUMP_WITHDRAWN,
+    JUMPED,
+    NO_READING,
+    ON_RAIL,
+    ON_UPPER_RAIL,
+    Quality,
+)
 from vsensor.engine.results import (
     CLIPPED,
     DISABLED,
@@ -40,7 +50,7 @@ def label(channels: Records, samples: Floats, quality: Quality, findings: Flags,
                 cell.estimate = cell.sigma = np.nan
             if quality[row, column] & ON_RAIL:
                 quality[row, column] = _on_rail(channel, cell, samples[row, column], quality[row, column])
-            else:
+            elif not quality[row, column] & NO_READING:
                 channel.stuck_on_rail = False
 
             health = _health(quality[row, column], findings[row, column])

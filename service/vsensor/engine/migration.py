@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from vsensor.engine.parameters import PEAK_REACH
-from vsensor.engine.quality import GAP, UNUSABLE
+from vsensor.engine.quality import FLATLINE, GAP, NO_READING, UNUSABLE
 from vsensor.engine.results import ALERTS, Floats
 from vsensor.engine.state import State
 from vsensor.models.card import Card
@@ -16,13 +16,13 @@ _EXPERT_SUMS = {"squares": "square_sum", "residuals": "residual_sum"}
 _OFFSETS = {"centre": "centre", "signals": "signal_sum", "followed": "offset_weight"}
 _OFFSETS |= {"age_from": "offset_left_at", "doubt": "offset_variance"}
 _EXPERT_OFFSETS = {"offset": "offset", "unusual": "unusual_offset"}
-_JUMPS = {"anchor": "level_before_jump", "jumped_at": "jump_row", "wild": "large_steps", "lively_until": "rings_until"}
+_JUMPS = {"anchor": "level_before_jump", "jumped_at": "jump_row", "wild": "honest_steps", "lively_until": "rings_until"}
 _BASELINES = {"baseline": "baseline", "doubt": "baseline_variance", "followed": "baseline_weight"}
 _BASELINES |= {"age": "baseline_age", "left_at": "baseline_left_at"}
 _ALERTS = {"unexplained": "unexplained", "mismatch_steps": "mismatch_left", "strong_steps": "strong_motion_left"}
 _DETECTOR = {"strikes": "cusum", "votes": "isolation_score", "agreed": "agreeing", "relapses": "back_off"}
 _DETECTOR |= {"fixed": "fixed_error", "relative": "relative_error"}
-_RAILS = {"rail": "value", "top": "candidate", "evidence": "evidence", "flanks": "flanks", "hit_row": "hit_row"}
+_RAILS = "rail", "top", "evidence", "flanks", "hit_row"  # Only a proven rail is kept.
 
 
 def from_memory(card: Card, memory: bytes, first_row: int, next_result: int, samples: Floats) -> State:
@@ -35,7 +35,6 @@ def from_memory(card: Card, memory: bytes, first_row: int, next_result: int, sam
         ("estimator", stored.experts, {"gate": "gate", "misfit": "misfit"}),
         ("estimator", stored.outputs, _EXPERT_SUMS | _EXPERT_OFFSETS),
         ("vitals", stored.channels, {"grain": "smallest_step"} | _JUMPS),
-        ("vitals", stored.rails.T, _RAILS),
         ("suspicion", stored.channels, _BASELINES | _DETECTOR),
         ("suspicion", stored.stream, _ALERTS | {"shaken": "began_in_strong_motion"}),
     ):
@@ -43,13 +42,20 @@ def from_memory(card: Card, memory: bytes, first_row: int, next_result: int, sam
             array[names[name]] = old[part][name]
     stored.stream["next_row"] = next_result + card.lookahead
     stored.channels["stuck_on_rail"] = old["adrift"]
+    stored.rails[:] = old["vitals"]["rail"].T
     stored.findings[:] = old["suspicion"]["flags"]
     if old["peaks"]["stop"] == next_result:
         stored.peaks[:, np.arange(next_result - PEAK_REACH, next_result) % (PEAK_REACH + 1)] = old["peaks"]["recent"].T
 
     state.samples[-len(samples) :] = samples
     state.quality[:] = np.where(np.isnan(state.samples), GAP | UNUSABLE, old["vitals"]["marks"])
-    stored.channels["repeated"] = (samples[::-1] == samples[-1]).cumprod(axis=0).sum(axis=0) - 1
+    channels, has_reading = stored.channels, state.quality[-1] & NO_READING == 0
+    channels["quantum"] = np.maximum(channels["quantum"], np.nan_to_num(channels["smallest_step"], posinf=0))
+    channels["reading"] = np.where(has_reading, samples[-1], np.nan)
+    channels["reading_row"] = state.next_row - 1
+    channels["repeated"] = (samples[-2::-1] == samples[-1]).cumprod(axis=0).sum(axis=0)
+    channels["held_since"] = channels["reading_row"] - channels["repeated"]
+    channels["is_flatline"] = state.quality[-1] & FLATLINE
     return state
 
 

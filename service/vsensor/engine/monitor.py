@@ -72,7 +72,7 @@ class Monitor(NamedTuple):
                 f"{names[strongest]}. Estimates hold only if the structure still behaves as it did."
             )
         if alert == MISMATCH and is_set:
-            worst = [names[column] for column in np.argsort(-survey["ratio"])[:3] if survey["ratio"][column] > 1]
+            worst = [names[column] for column in np.argsort(-survey["mismatch"])[:3] if survey["mismatch"][column] > 1]
             return (
                 f"The channels do not follow each other as they did in training, least of all {', '.join(worst)}, and "
                 "no single sensor explains it. The structure or its load may have changed. Bands are widened."

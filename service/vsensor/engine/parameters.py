@@ -15,6 +15,7 @@ INTERVAL = 64  # Rows. What a stream learns is updated at each multiple of this,
 SLOW_INTERVALS = 2048  # The time constant of a channel's usual level.
 CONTEXT = 66  # The rows before a sample that a signal check may read.
 FLATLINE_ROWS = (16, 64)  # The two lengths at which a flatline is judged. A coarse converter may need the longer.
+RAIL_HORIZONS = (64, 4096)  # The rows for which a candidate for a rail is kept with no sample on it.
 PEAK_TAPS, PEAK_REACH = 9, 64  # Of the correction of peaks: its weights, and the most rows that it reads back.
 LARGEST_VALID = 1e20  # SCPI instruments send 9.9e37 for an overload, and other loggers float32's largest number.
 _JUMP_STRIDES = 5
@@ -78,9 +79,10 @@ class Parameters(NamedTuple):
     sensors: Records  # (channel,)
     error_models: Records  # (channel,)
     handicaps: Floats  # (expert,): what the gate adds to each one's misfit.
+    shares: Floats  # (channel, target): how much of each filter rests on each channel, with every reference.
 
     @classmethod
-    def of(cls, card: Card, handicaps: Floats) -> "Parameters":
+    def of(cls, card: Card, handicaps: Floats, shares: Floats) -> "Parameters":
         filters = card.filters
         settings = np.zeros(1, SETTINGS)
         settings["lookahead"] = card.lookahead
@@ -93,7 +95,7 @@ class Parameters(NamedTuple):
         sensors = sensor_records(card.sensors, card.scaling.mean, card.scaling.std)
         error_models = _error_model_records(filters.laws)
         error_models["is_reference"] = np.isin(card.names, filters.references)
-        return cls(settings, sensors, error_models, handicaps)
+        return cls(settings, sensors, error_models, handicaps, shares)
 
 
 def valid_limits(ranges: Sequence[tuple[float, float] | None]) -> Floats:

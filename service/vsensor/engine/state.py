@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vsensor.engine.parameters import INTERVAL, PEAK_REACH
+from vsensor.engine.parameters import INTERVAL, PEAK_REACH, RAIL_HORIZONS
 from vsensor.engine.quality import GAP, UNUSABLE, Quality
 from vsensor.engine.results import ALERTS, Flags, Floats, Override, Records
 from vsensor.models.card import Card
@@ -37,11 +37,18 @@ CHANNEL = np.dtype(
         ("trusted", "?"),
         ("usable_from", "<i8"),  # Its rows before this one were disabled.
         # signal_checks.py
-        ("smallest_step", "<f4"),  # A gateway may round more coarsely than training's did.
-        ("repeated", "<i8"),  # How many rows in a row have had the value of the one before.
+        ("reading", "<f4"),  # The last, or NaN before the first.
+        ("reading_row", "<i8"),
+        ("smallest_step", "<f4"),
+        ("quantum", "<f4"),  # That, or training's if it is larger: a gateway may round more coarsely.
+        ("held_since", "<i8"),  # The row of the first reading with the present value.
+        ("repeated", "<i8"),  # The readings since, whatever gaps lay between.
+        ("step_into_hold", "<f4"),
+        ("is_flatline", "?"),
         ("level_before_jump", "<f8"),  # NaN unless the channel is away from it.
         ("jump_row", "<i8"),
-        ("large_steps", "<i8"),  # Since the jump.
+        ("jumped_in_gap", "?"),  # If so, the new level may be honest.
+        ("honest_steps", "<i8"),  # Those since the jump that look like motion.
         ("rings_until", "<i8"),  # Before this row the structure rings from a blow, and nothing is a jump.
         # labels.py
         ("stuck_on_rail", "?"),
@@ -71,14 +78,15 @@ CHANNEL = np.dtype(
     ],
     align=True,
 )
-# clipping.py. The lower rail is kept as the upper one of the negated signal.
-RAIL = np.dtype(
+# clipping.py: a value that may be a rail.
+CANDIDATE = np.dtype(
     [
-        ("value", "<f8"),  # NaN while none is proven.
-        ("candidate", "<f8"),
-        ("evidence", "<f8"),
-        ("flanks", "<f8"),  # The sum of the two samples beside the last one on the candidate.
-        ("hit_row", "<i8"),
+        ("value", "<f4"),
+        ("hit_row", "<i8"),  # When a sample last lay on it.
+        ("flanks", "<f4"),  # The sum of the two samples beside that one.
+        ("hits", "<i4"),
+        ("novelty", "<f4"),  # How much the flanks differ from hit to hit.
+        ("evidence", "<f4"),
     ],
     align=True,
 )
@@ -97,7 +105,8 @@ OUTPUT = np.dtype(
 class Stored(NamedTuple):
     stream: Records  # One record.
     channels: Records
-    rails: Records  # (channel, side)
+    rails: Floats  # (channel, side), the lower one negated. NaN while none is proven.
+    candidates: Records  # (channel, side, horizon)
     experts: Records
     outputs: Records  # (expert, channel)
     peaks: Floats  # (slot, row % length): how far each recent estimate was beyond its threshold.
@@ -130,7 +139,8 @@ class State:
         stored = Stored(
             stream=np.zeros(1, STREAM),
             channels=np.zeros(channels, CHANNEL),
-            rails=np.zeros((channels, 2), RAIL),
+            rails=np.full((channels, 2), np.nan, np.float32),
+            candidates=np.zeros((channels, 2, len(RAIL_HORIZONS)), CANDIDATE),
             experts=np.zeros(experts, EXPERT),
             outputs=np.zeros((experts, channels), OUTPUT),
             peaks=np.zeros((sum(bool(model.peaks) for model in card.filters.laws), PEAK_REACH + 1)),
@@ -142,10 +152,12 @@ class State:
         stored.stream["next_row"] = max(first_result - card.history, first_row)
         stored.stream["next_result"] = first_result
         stored.stream["interval"] = -1
+        stored.channels["reading"] = np.nan
+        stored.channels["quantum"] = [sensor.quantum for sensor in card.sensors]
         stored.channels["smallest_step"] = np.inf
         stored.channels["level_before_jump"] = np.nan
         stored.channels["inflation"] = 1
-        stored.rails["value"] = stored.rails["candidate"] = np.nan
+        stored.candidates["value"] = -np.inf
         stored.experts["gate"][0] = 1  # The first expert was fitted to everything.
         shape = card.history + card.lookahead, channels
         samples = np.full(shape, np.nan, np.float32)

@@ -49,7 +49,7 @@ class Engine:
             raise ValueError("the history is too short to find faults with")
         self.card, self._finds_faults = card, finds_faults
         self.bank = FilterBank(card.filters, np.isin(card.names, card.filters.references), precisions)
-        self.parameters = Parameters.of(card, self.bank.handicaps())
+        self.parameters = Parameters.of(card, self.bank.handicaps(), self.bank.whole.shares)
         self._cnns = [
             cnn.Cnn(card, network, graph)
             for network, graph in zip(card.networks, graphs, strict=True)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from vsensor.engine.flatline import STEEP_QUANTA, motions
 from vsensor.engine.parameters import FLATLINE_ROWS, INTERVAL, sensor_records
 from vsensor.engine.results import Floats, Integers
-from vsensor.engine.signal_checks import SENTINELS, STEEP_QUANTA, invalid_samples, motions
+from vsensor.engine.signal_checks import SENTINELS, invalid_samples
 from vsensor.models.card import Sensor
 from vsensor_training.windows import window_ranges, window_sums
 
