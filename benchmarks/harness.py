@@ -45,5 +45,6 @@ def spread(found, decimals=0):
 def release(folder):
     """The environment in which `COMMAND` is release 0.1.0, whose source is put into `folder`."""
     source = subprocess.check_output(["git", "archive", "3efd257"], cwd=Path(__file__).parents[1])
-    tarfile.open(fileobj=io.BytesIO(source)).extractall(folder, filter="data")
+    with tarfile.open(fileobj=io.BytesIO(source)) as archive:
+        archive.extractall(folder, filter="data")
     return os.environ | {"PYTHONPATH": f"{folder / 'service'}{os.pathsep}{folder / 'training'}"}

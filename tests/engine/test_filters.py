@@ -49,9 +49,9 @@ def test_the_compiled_filter_is_the_product_and_gives_a_row_the_same_bits_in_any
     signals[25, 0] = 1e25  # It must not reach the neighbours that do not read it.
     weights = rng.normal(size=(outputs, 3 * taps)).astype(np.float32)
     padded = np.pad(weights, ((0, 0), (0, -3 * taps % fir.LANES)))
-    together, alone = np.empty((2, len(starts), 1, outputs), np.float32)
-    fir.apply(padded, signals, starts, together)
+    together, alone = np.zeros((2, 1, outputs, 51), np.float32)
+    fir.apply(padded, signals, 0, starts, together)
     for at in range(len(starts)):
-        fir.apply(padded, signals, starts[at : at + 1], alone[at : at + 1])
-    assert_allclose(together[:, 0], convolve(signals.astype(float), starts, weights.T), rtol=1e-5, atol=1e-5)
+        fir.apply(padded, signals, 0, starts[at : at + 1], alone)
+    assert_allclose(together[0].T[starts], convolve(signals.astype(float), starts, weights.T), rtol=1e-5, atol=1e-5)
     assert together.tobytes() == alone.tobytes()

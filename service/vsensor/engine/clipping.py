@@ -2,7 +2,7 @@
 
 Each side of a channel has candidates: its highest sample lately, and over longer. A sample that ends on a candidate
 adds the log of the odds against a healthy signal doing so, and one that passes it begins anew. The lower side is
-treated as the upper side of the negated signal. `at` is a row's place in the window.
+treated as the upper side of the negated signal.
 """
 
 import math
@@ -12,8 +12,9 @@ import numpy as np
 from vsensor.engine.compiler import Record, compiled
 from vsensor.engine.parameters import RAIL_HORIZONS, Parameters
 from vsensor.engine.quality import NOT_MOTION, ON_LOWER_RAIL, ON_UPPER_RAIL, PAST_RAIL, UNUSABLE
-from vsensor.engine.results import Floats
-from vsensor.engine.state import Stored, Window
+from vsensor.engine.results import Floats, Records
+from vsensor.engine.state import Stored
+from vsensor.engine.window import Window
 
 _PROOF, _MOST_A_SAMPLE = 15, 7.5  # No single sample may settle the matter.
 _LONGEST_TOP = 16  # A flat top adds no evidence past this many rows, where it may be a rest.
@@ -26,30 +27,46 @@ _NEIGHBOUR_MARGIN = 4  # A channel may have moved this many times as far as its 
 
 
 @compiled
-def check_clipping(parameters: Parameters, stored: Stored, window: Window, at: int, hindsight: int) -> None:
-    """Weigh the row before `at`, now that both its flanks are known, and flag the samples of `at` on a rail."""
-    samples, quality, row = window.samples, window.quality, window.start + at
-    for column in range(len(stored.channels)):
-        for side in range(2):
-            sign = 1 - 2 * side
-            value = sign * samples[at - 1, column]
-            if not quality[at - 1, column] & NOT_MOTION and value != stored.rails[column, side]:
-                is_hit = samples[at - 1, column] == samples[at - 2, column]
-                for horizon in range(len(RAIL_HORIZONS)):
-                    candidate = stored.candidates[column, side, horizon]
-                    if value > candidate.value or row > candidate.hit_row + RAIL_HORIZONS[horizon]:
-                        _begin(candidate, value, sign * (samples[at - 2, column] + samples[at, column]), row)
-                    elif value == candidate.value:
-                        is_hit = True
-                if is_hit:
+def check_clipping(
+    parameters: Parameters, stored: Stored, window: Window, first: int, column: int, hindsight: int
+) -> None:
+    """Flag one channel's samples on a rail, from `first` on. One is weighed a row later, with both its flanks."""
+    series, rails = window.samples[:, column], stored.rails[column]
+    upper, lower = stored.candidates[column, 0, 0], stored.candidates[column, 1, 0]
+    before, sample = series[first - 2], series[first - 1]
+    for at, after in enumerate(series[first:], first):
+        # Few samples matter, and which cannot be foreseen. So one branch tests for all the ways in which one may.
+        is_highest = (sample >= upper.value) & (not after > sample)
+        is_lowest = (-sample >= lower.value) & (not after < sample)
+        is_stale = window.start + at > min(upper.hit_row, lower.hit_row) + RAIL_HORIZONS[0]
+        if (is_highest | is_lowest | is_stale | (sample == before)) and not window.quality[at - 1, column] & NOT_MOTION:
+            for side in range(2):
+                candidates, sign = stored.candidates[column, side], 1 - 2 * side
+                if sign * sample == rails[side]:
+                    candidates[0].hit_row = window.start + at
+                elif _follow(candidates, sign * sample, sign * (before + after), window.start + at) or sample == before:
                     _weigh(parameters, stored, window, at, column, side, hindsight)
 
-            if not quality[at, column] & NOT_MOTION and sign * samples[at, column] >= stored.rails[column, side]:
-                if sign * samples[at, column] > stored.rails[column, side]:
-                    stored.rails[column, side] = np.nan
-                    quality[at, column] |= PAST_RAIL
-                else:
-                    quality[at, column] |= (ON_LOWER_RAIL if side else ON_UPPER_RAIL) | UNUSABLE
+        if (after >= rails[0] or -after >= rails[1]) and not window.quality[at, column] & NOT_MOTION:
+            side = 0 if after >= rails[0] else 1
+            if (1 - 2 * side) * after == rails[side]:
+                window.quality[at, column] |= (ON_LOWER_RAIL if side else ON_UPPER_RAIL) | UNUSABLE
+            else:
+                rails[side] = np.nan
+                window.quality[at, column] |= PAST_RAIL
+        before, sample = sample, after
+
+
+@compiled
+def _follow(candidates: Records, value: float, flanks: float, row: int) -> bool:
+    """Let a sample replace the candidates that it passes, or that are too old. Returns whether it lies on another."""
+    is_hit = False
+    for horizon in range(len(candidates)):
+        if value > candidates[horizon].value or row > candidates[horizon].hit_row + RAIL_HORIZONS[horizon]:
+            _begin(candidates[horizon], value, flanks, row)
+        elif value == candidates[horizon].value:
+            is_hit = True
+    return is_hit
 
 
 @compiled
@@ -72,10 +89,11 @@ def _weigh(
     while flat <= _LONGEST_TOP and series[at - 1 - flat] == sample:
         flat += 1
     foot = at - 1 - flat  # The last row before the top.
-    if flat > _LONGEST_TOP or not _is_peak(sensor, stored.channels[column].quantum, window, foot, at, column, sign):
+    if flat > _LONGEST_TOP or not _is_peak(sensor, window, foot, at, column, sign):
         return
-    quantum = _local_quantum(series, at, stored.channels[column].quantum)
-    if _is_often_missed(series, at, quantum):
+    quantum = _local_quantum(series, at, sensor.quantum)
+    # A one-sided signal, such as traffic's strain, piles up at its value of rest.
+    if abs(sample - sensor.median) <= quantum or _is_often_missed(series, at, quantum):
         return
     # A load that is held steady is flat too, but so then are the neighbours.
     first, last = foot + 1, at if series[at] == sample else at - 1
@@ -106,21 +124,18 @@ def _weigh(
 
 
 @compiled
-def _is_peak(sensor: Record, quantum: float, window: Window, foot: int, at: int, column: int, sign: int) -> bool:
+def _is_peak(sensor: Record, window: Window, foot: int, at: int, column: int, sign: int) -> bool:
     """Whether the rows between `foot` and `at` are the top of a peak that can be evidence of a rail."""
     series, quality = window.samples[:, column], window.quality[:, column]
     sample, flat = series[at - 1], at - 1 - foot
     if (quality[foot - 2] | quality[foot - 1] | quality[foot] | quality[at]) & NOT_MOTION:
-        return False
-    # A one-sided signal, such as traffic's strain, piles up at its value of rest.
-    if abs(sample - sensor.median) <= quantum:
         return False
     # A channel that is read faster than it is sampled has flat tops, but flat flanks too.
     if 1 < flat <= sensor.repeats or series[foot] == series[foot - 1]:
         return False
     rise, fall = sign * (sample - series[foot]), sign * (sample - series[at])
     height = max(rise, fall, sign * (sample - series[foot - 1]))
-    return bool(rise > 0 and fall >= 0 and height > _LEAST_QUANTA * quantum)
+    return bool(rise > 0 and fall >= 0 and height > _LEAST_QUANTA * sensor.quantum)
 
 
 @compiled
@@ -149,7 +164,7 @@ def _flat_top_odds(series: Floats, foot: int, flat: int, sign: int, reach: float
 
 @compiled
 def _local_quantum(series: Floats, at: int, quantum: float) -> float:
-    """Numbers with a fixed count of digits are coarser where they are larger. Recent steps then show their grid."""
+    """The grid of the recent steps, if they show one. A gateway may round coarsely, or to a fixed count of digits."""
     smallest = np.inf
     for before in range(at - _RECENT_ROWS + 1, at + 1):
         if 0 < abs(series[before] - series[before - 1]) < smallest:

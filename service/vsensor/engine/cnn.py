@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vsensor.engine.compiler import Record, compiled
-from vsensor.engine.references import last_unusable
-from vsensor.engine.results import VIRTUAL, Flags, Floats, Integers, Records
-from vsensor.engine.state import Stored, Window
+from vsensor.engine.compiler import compiled, entry_point
+from vsensor.engine.results import VIRTUAL, Flags, Floats, Integers, Outcome, Records
 from vsensor.engine.wavelets import WINDOW, wavelet_maps
+from vsensor.engine.window import Window
 from vsensor.models.card import Card, Network
 
 Graph = Callable[[Floats], Floats]
@@ -28,17 +27,24 @@ class Cnn:
     """A network that is served. Its estimate takes the place of the filter's wherever all its references are good."""
 
     def __init__(self, card: Card, network: Network, graph: Graph) -> None:
-        self.network, self.graph = network, graph
-        self.target = card.names.index(network.target)
-        self.references = np.array([card.names.index(name) for name in network.references])
+        self._network, self.graph, self._rate_hz = network, graph, card.rate_hz
+        self._target = card.names.index(network.target)
+        self._references = np.array([card.names.index(name) for name in network.references])
+        self._mean, self._std = card.scaling.mean[self._target], card.scaling.std[self._target]
 
-    def fed_rows(self, stored: Stored, window: Window, index: int, findings: Flags) -> Flags:
-        return _fed_rows(stored, window, self.references, self.network.history, self.network.lookahead, index, findings)
-
-    def request(self, window: Window, index: int, rows: int) -> Request:
-        at = index - window.start
-        read = window.signals[at - self.network.history : at + rows + self.network.lookahead]
-        return Request(index, read.take(self.references, axis=1))
+    def estimate(self, steps: Sequence[tuple[Window, Outcome]]) -> None:
+        """Put its estimates into the cells of several streams' steps."""
+        history, lookahead = self._network.history, self._network.lookahead
+        requests, waiting = [], []
+        for window, outcome in steps:
+            at, fed = outcome.index - window.start, np.empty(len(outcome.cells), bool)
+            if _find_fed_rows(window, self._references, at - history, at + lookahead, outcome.findings, fed):
+                read = window.signals[at - history : at + len(fed) + lookahead]
+                requests.append(Request(outcome.index, read.take(self._references, axis=1)))
+                waiting.append((fed, outcome.cells))
+        estimates = predict(self._network, self.graph, self._rate_hz, requests)
+        for predicted, (fed, cells) in zip(estimates, waiting, strict=True):
+            _put_estimates(np.ascontiguousarray(predicted), self._mean, self._std, fed, self._target, cells)
 
 
 def predict(network: Network, graph: Graph, rate_hz: float, requests: Sequence[Request]) -> list[Floats]:
@@ -84,29 +90,25 @@ def disagreement(network: Network, rate_hz: float, expected: Graph, found: Graph
     return float(np.abs(given - right).max() / max(np.abs(right).max(), 1e-30))
 
 
+@entry_point
 @compiled
-def _fed_rows(
-    stored: Stored, window: Window, references: Integers, history: int, lookahead: int, index: int, findings: Flags
-) -> Flags:
-    fed = np.ones(len(findings), np.bool_)
-    for column in references:
-        channel = stored.channels[column]
-        unusable = last_unusable(channel, window, column, index - history, index + lookahead)
-        for at in range(len(fed)):
-            newest = index + at + lookahead
-            if last_unusable(channel, window, column, newest, newest) == newest:
-                unusable = newest
-            fed[at] &= unusable < index + at - history and not findings[at, column]
-    return fed
+def _find_fed_rows(window: Window, references: Integers, oldest: int, newest: int, findings: Flags, fed: Flags) -> bool:
+    """Set in which rows every reference is good, and say if there is one. The first reads `oldest` to `newest`."""
+    any_fed = False
+    for row in range(len(fed)):
+        fed[row] = True
+        for column in references:
+            fed[row] &= window.last_unusable[column, newest + row] < oldest + row and not findings[row, column]
+        any_fed |= fed[row]
+    return any_fed
 
 
+@entry_point
 @compiled
-def put_estimates(sensors: Records, column: int, predicted: Floats, fed: Flags, cells: Records) -> None:
-    """Put a network's estimates into (row, channel) `cells`, in the rows where it was fed."""
-    sensor: Record = sensors[column]
+def _put_estimates(predicted: Floats, mean: float, std: float, fed: Flags, column: int, cells: Records) -> None:
     for row in range(len(cells)):
         if fed[row]:
-            cell, value = cells[row, column], predicted[row] * sensor.std + sensor.mean
+            cell, value = cells[row, column], predicted[row] * std + mean
             # The truth lies about the filter's estimate, so the network's distance from that is error too. This is
             # what widens the band when strong motion saturates the network.
             cell.sigma = np.hypot(cell.sigma, value - cell.estimate)

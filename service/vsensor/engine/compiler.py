@@ -4,7 +4,7 @@ import hashlib
 import logging
 import os
 from collections.abc import Callable
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -18,18 +18,48 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 logger = logging.getLogger(__name__)
 
 
-def compiled(function: _Function, reorder_sums: bool = False) -> _Function:
-    """With `reorder_sums`, a sum may be split over a vector's lanes. NaN always keeps its meaning."""
-    dispatcher = numba.njit(
-        nogil=True, error_model="numpy", fastmath={"reassoc", "contract"} if reorder_sums else False
-    )
-    result = dispatcher(function)
+def compiled(function: _Function) -> _Function:
+    """For a function that makes no array. It then counts no references to arrays, which would cost more than a row."""
+    return _compile(function, _nrt=False)
+
+
+def compiled_sums(function: _Function) -> _Function:
+    """The same, but a sum may be split over a vector's lanes. NaN keeps its meaning."""
+    return _compile(function, _nrt=False, fastmath={"reassoc", "contract"})
+
+
+def allocating(function: _Function) -> _Function:
+    """For a compiled function that makes arrays."""
+    return _compile(function, _nrt=True)
+
+
+def entry_point(function: _Function) -> _Function:
+    """For a compiled function that Python calls for every frame, always with arrays of the same dtypes and layouts.
+
+    Their types are looked up at the first call alone, since that takes longer than most of these functions do.
+    """
+    machine_code = None
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        nonlocal machine_code
+        if machine_code is None:
+            machine_code = cast(Any, function).compile(tuple(map(numba.typeof, arguments)))
+        return machine_code(*arguments)
+
+    return cast(_Function, call)
+
+
+def _compile(function: _Function, **options: Any) -> _Function:
+    options.setdefault("fastmath", False)  # Or it would take the setting of whichever function first calls it.
+    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
     if folder := _cache_folder():
         # The setting is read here alone, and other users of Numba in the process keep their own.
-        usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)  # type: ignore[attr-defined]
-        result.enable_caching()
-        numba.config.CACHE_DIR = usual  # type: ignore[attr-defined]
-    return cast(_Function, result)
+        config: Any = numba.config
+        usual, config.CACHE_DIR = config.CACHE_DIR, str(folder)
+        dispatcher.enable_caching()
+        config.CACHE_DIR = usual
+    return cast(_Function, dispatcher)
 
 
 @cache

@@ -1,17 +1,17 @@
 """The fault detector: which channels are suspect, and which alerts hold. Each interval decides for the next."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from vsensor.engine import fir
-from vsensor.engine.compiler import Record, compiled
+from vsensor.engine.compiler import Record, allocating, compiled
 from vsensor.engine.parameters import INTERVAL, SLOW_INTERVALS, Parameters
 from vsensor.engine.quality import NOT_MOTION
-from vsensor.engine.references import last_unusable
 from vsensor.engine.results import Flags, Records
-from vsensor.engine.state import MISMATCH, STRONG_MOTION, Stored, Window
+from vsensor.engine.scratch import Scratch
+from vsensor.engine.state import MISMATCH, STRONG_MOTION, Stored
+from vsensor.engine.window import Window
 
 _CUSUM_LIMIT = 1.5  # The sum of a channel's log ratios, each counting at most 1, at which the fault is looked for.
 _SCORE_KEPT = 0.9  # What an interval in which all agree leaves of the isolation scores.
@@ -22,58 +22,40 @@ _LOST_MOTION_MARGIN = 10  # About what a fitted tolerance is over the mean squar
 _QUIET_INTERVALS = 16  # These clear an alert.
 _TRUSTED_RATE = 0.25  # At which the baseline follows a channel that the operator vouches for.
 
-# What one channel did in one interval.
-SURVEY = np.dtype(
-    [
-        ("mean", "f8"),
-        ("strength", "f8"),  # Its range over the largest in training, or zero if that says nothing of the motion.
-        ("shows_motion", "?"),
-        ("is_usable", "?"),  # In all of the interval's windows.
-        ("is_healthy", "?"),  # Usable, and not suspect.
-        ("is_judged", "?"),  # Usable, and determined by the references.
-        ("ratio", "f8"),  # That of its residual, if it is healthy and judged.
-        ("mismatch", "f8"),  # The same, unless the loss of references may account for it.
-    ],
-    align=True,
-)
 
-
-class Interval(NamedTuple):
-    number: int
-    survey: Records
-    residuals: Records
-
-
-@compiled
-def survey(parameters: Parameters, stored: Stored, window: Window, first: int) -> tuple[Records, Flags]:
-    """What each channel did in the interval that begins at the row `first`, and which can be its references."""
-    settings = parameters.settings[0]
-    oldest, newest = first - settings.fir_history, first + INTERVAL - 1 + settings.fir_lookahead
-    surveyed: Records = np.zeros(len(stored.channels), SURVEY)
-    references = np.zeros(len(surveyed), np.bool_)
+@allocating
+def survey(parameters: Parameters, stored: Stored, window: Window, first: int, surveyed: Records) -> Flags:
+    """Set what each channel did in the interval that begins at the row `first`. Returns which were healthy."""
+    settings, at = parameters.settings[0], first - window.start
+    oldest, newest = at - settings.fir_history, at + INTERVAL - 1 + settings.fir_lookahead
+    healthy = np.empty(len(surveyed), np.bool_)
     for column, seen in enumerate(surveyed):
-        low, high, flags = np.inf, -np.inf, 0
-        for at in range(first - window.start, first - window.start + INTERVAL):
-            signal = window.signals[at, column]
-            low, high = min(low, signal), max(high, signal)
-            seen.mean += signal / INTERVAL
-            flags |= window.quality[at, column]
-        seen.shows_motion = not flags & NOT_MOTION
-        if seen.shows_motion and not stored.findings[column]:
-            seen.strength = (high - low) / parameters.sensors[column].largest_range
-        seen.is_usable = last_unusable(stored.channels[column], window, column, oldest, newest) < oldest
-        seen.is_healthy = seen.is_usable and not stored.findings[column]
-        references[column] = seen.is_healthy and parameters.error_models[column].is_reference
-    return surveyed, references
+        series = window.series[column, at : at + INTERVAL]
+        low, high, total = series[0], series[0], 0.0
+        for row in range(INTERVAL):
+            low = low if low < series[row] else series[row]
+            high = high if high > series[row] else series[row]
+            total += series[row]
+        seen.mean = total / INTERVAL
+        seen.is_usable = window.last_unusable[column, newest] < oldest
+        seen.is_healthy = healthy[column] = seen.is_usable and not stored.findings[column]
+        seen.shows_motion = True
+        if not seen.is_usable:
+            for flags in window.quality[at : at + INTERVAL, column]:
+                seen.shows_motion &= not flags & NOT_MOTION
+        counts = seen.shows_motion and not stored.findings[column]
+        seen.strength = (high - low) / parameters.sensors[column].largest_range if counts else 0
+        seen.ratio = seen.mismatch = 0
+    return healthy
 
 
 @compiled
-def detect(stored: Stored, found: fir.Filter, interval: Interval) -> bool:
+def detect(stored: Stored, scratch: Scratch, found: fir.Filter) -> bool:
     """Whether some channel has disagreed for long enough that the faulty one should be looked for."""
-    _detect_strong_motion(stored, interval.survey)
+    _detect_strong_motion(stored, scratch.survey)
     is_due = False
     for column, channel in enumerate(stored.channels):
-        seen, residual = interval.survey[column], interval.residuals[column]
+        seen, residual = scratch.survey[column], scratch.residuals[column]
         seen.is_judged = seen.is_usable and found.targets[column].is_determined
         if not seen.is_judged:
             continue
@@ -93,12 +75,12 @@ def detect(stored: Stored, found: fir.Filter, interval: Interval) -> bool:
 
 
 @compiled
-def conclude(stored: Stored, found: fir.Filter, interval: Interval, is_unexplained: bool) -> None:
+def conclude(stored: Stored, scratch: Scratch, found: fir.Filter, is_unexplained: bool) -> None:
     """End an interval. `is_unexplained` if channels disagree, and leaving out no single one ends that."""
     stream = stored.stream[0]
     worst_ratio = worst_mismatch = 0.0
     any_judged = any_cusum = False
-    for column, seen in enumerate(interval.survey):
+    for column, seen in enumerate(scratch.survey):
         worst_ratio = max(worst_ratio, seen.ratio)
         worst_mismatch = max(worst_mismatch, seen.mismatch)
         any_judged |= seen.is_judged
@@ -106,9 +88,9 @@ def conclude(stored: Stored, found: fir.Filter, interval: Interval, is_unexplain
     is_calm = worst_ratio <= 1
     stream.began_in_strong_motion = any_cusum and (stream.began_in_strong_motion or stored.findings[STRONG_MOTION])
     for column, channel in enumerate(stored.channels):
-        if is_calm and interval.survey[column].is_judged:
+        if is_calm and scratch.survey[column].is_judged:
             channel.isolation_score *= _SCORE_KEPT
-        if interval.survey[column].is_healthy:
+        if scratch.survey[column].is_healthy:
             channel.back_off *= 1 - 1 / SLOW_INTERVALS
 
     is_unexplained = is_unexplained and worst_mismatch > 1
@@ -119,7 +101,7 @@ def conclude(stored: Stored, found: fir.Filter, interval: Interval, is_unexplain
     else:
         stream.mismatch_left = max(stream.mismatch_left - any_judged, 0)
     stored.findings[MISMATCH] = stream.mismatch_left > 0
-    _follow_baselines(stored, found, interval, is_calm)
+    _follow_baselines(stored, scratch, found, is_calm)
 
 
 @compiled
@@ -147,16 +129,16 @@ def _has_recovered(channel: Record, residual: Record) -> bool:
     return bool(channel.agreeing >= _AGREEING_INTERVALS * 2**channel.back_off)
 
 
-@compiled
-def _follow_baselines(stored: Stored, found: fir.Filter, interval: Interval, is_calm: bool) -> None:
+@allocating
+def _follow_baselines(stored: Stored, scratch: Scratch, found: fir.Filter, is_calm: bool) -> None:
     """Move the baselines towards the interval's means: at first as a plain mean, and slowly unless all agree."""
     width, level = len(stored.channels), 0.0
-    for residual in interval.residuals:
+    for residual in scratch.residuals:
         level += residual.level / width
     weight = 1 / (1 + level)  # Strong motion hides a mean.
     rates, moves, implied_moves = np.zeros((3, width))
     for column, channel in enumerate(stored.channels):
-        if not interval.survey[column].is_healthy:
+        if not scratch.survey[column].is_healthy:
             continue
         rate = _TRUSTED_RATE if channel.trusted else 1 / SLOW_INTERVALS
         if is_calm:
@@ -164,11 +146,11 @@ def _follow_baselines(stored: Stored, found: fir.Filter, interval: Interval, is_
             channel.baseline_age += 1
             rate = max(rate, 1 / max(channel.baseline_weight, 1e-9))
         rates[column] = weight * rate
-        moves[column] = rates[column] * (interval.survey[column].mean - channel.baseline)
-        channel.baseline_left_at = interval.number
+        moves[column] = rates[column] * (scratch.survey[column].mean - channel.baseline)
+        channel.baseline_left_at = scratch.progress[0].judged_until // INTERVAL - 1
 
     fir.multiply(moves, found.static_gains[0], implied_moves)  # These carry a failed channel's baseline along.
     for column, channel in enumerate(stored.channels):
-        move = moves[column] if interval.survey[column].is_healthy else implied_moves[column]
+        move = moves[column] if scratch.survey[column].is_healthy else implied_moves[column]
         channel.baseline += move
         channel.baseline_variance = (1 - rates[column]) ** 2 * channel.baseline_variance + move**2

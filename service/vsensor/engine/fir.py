@@ -6,13 +6,12 @@ is a precision matrix: the inverse of the windows' covariance plus the ridge, as
 
 import copy
 import threading
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from cachetools import FIFOCache
 
-from vsensor.engine.compiler import compiled
+from vsensor.engine.compiler import compiled, compiled_sums
 from vsensor.engine.results import Flags, Floats, Integers, Records
 from vsensor.errors import MustWait
 from vsensor.models.card import MAX_NRMSE, Filters
@@ -41,6 +40,7 @@ class Filter(NamedTuple):
     static_gains: Floats  # (expert, channel, target): the response to a constant.
     errors: Floats  # (expert, target): the expected squared NRMSE on new data.
     shares: Floats  # (channel, target)
+    level_weights: Floats  # The same, as the weights of a filter with one tap.
     drift_leaks: Floats  # (channel, target): the squared change of the static gains from those with every reference.
     targets: Records
 
@@ -154,48 +154,64 @@ class FilterBank:
         targets["error_growth"] = errors[0] / self._held_out_errors
         targets["added_error"] = errors[0] - self._held_out_errors
 
-        by_output = weights.transpose(0, 3, 1, 2).reshape(-1, len(first))
-        padded = np.zeros((len(by_output), len(first) + -len(first) % LANES), np.float32)
-        padded[:, : len(first)] = by_output
         static_gains = np.ascontiguousarray(weights.sum(axis=1))
-        drift_leaks = np.square(static_gains[0] - self._best_gains)
-        return Filter(padded, static_gains, errors, np.ascontiguousarray(shares(first)), drift_leaks, targets)
+        reference_shares = np.ascontiguousarray(shares(first))
+        return Filter(
+            weights=_in_lanes(weights.transpose(0, 3, 1, 2).reshape(-1, len(first))),
+            static_gains=static_gains,
+            errors=errors,
+            shares=reference_shares,
+            level_weights=_in_lanes(reference_shares.T),
+            drift_leaks=np.square(static_gains[0] - self._best_gains),
+            targets=targets,
+        )
 
 
-@partial(compiled, reorder_sums=True)
-def apply(weights: Floats, signals: Floats, starts: Integers, outputs: Floats) -> None:
-    """Fill (start, expert, target) `outputs` from the windows of (row, channel) `signals` that begin at `starts`.
+def _in_lanes(weights: Floats) -> Floats:
+    return np.ascontiguousarray(np.pad(weights, ((0, 0), (0, -weights.shape[1] % LANES))), np.float32)
+
+
+@compiled_sums
+def apply(weights: Floats, signals: Floats, start: int, rows: Integers, outputs: Floats) -> None:
+    """Fill some `rows` of (expert, target, row) `outputs`. Row 0's window begins at `start` in `signals`.
 
     `signals` must have LANES numbers to spare after the last window. Four windows meet three filters at a time,
     which keeps all twelve sums in registers. Each sum is taken in the same order wherever it falls among the
     twelve, so a result does not depend on how the rows were cut.
     """
     flat, width = signals.reshape(-1), signals.shape[1]
-    out = outputs.reshape(len(outputs), len(weights))
-    last_filter, last_window = len(weights) - 1, len(starts) - 1
+    out = outputs.reshape(len(weights), -1)
+    last_filter, last_row = len(weights) - 1, len(rows) - 1
     for f0 in range(0, len(weights), 3):
         f1, f2 = min(f0 + 1, last_filter), min(f0 + 2, last_filter)
         u, v, w = weights[f0], weights[f1], weights[f2]
-        for r0 in range(0, len(starts), 4):
-            r1, r2, r3 = min(r0 + 1, last_window), min(r0 + 2, last_window), min(r0 + 3, last_window)
-            a, b = flat[starts[r0] * width :], flat[starts[r1] * width :]
-            c, d = flat[starts[r2] * width :], flat[starts[r3] * width :]
+        for n in range(0, len(rows), 4):
+            r0, r1 = rows[n], rows[min(n + 1, last_row)]
+            r2, r3 = rows[min(n + 2, last_row)], rows[min(n + 3, last_row)]
+            a, b = flat[(start + r0) * width :], flat[(start + r1) * width :]
+            c, d = flat[(start + r2) * width :], flat[(start + r3) * width :]
             au = av = aw = bu = bv = bw = cu = cv = cw = du = dv = dw = np.float32(0)
             for k in range(len(u)):
                 au, av, aw = au + a[k] * u[k], av + a[k] * v[k], aw + a[k] * w[k]
                 bu, bv, bw = bu + b[k] * u[k], bv + b[k] * v[k], bw + b[k] * w[k]
                 cu, cv, cw = cu + c[k] * u[k], cv + c[k] * v[k], cw + c[k] * w[k]
                 du, dv, dw = du + d[k] * u[k], dv + d[k] * v[k], dw + d[k] * w[k]
-            out[r0, f0], out[r0, f1], out[r0, f2] = au, av, aw
-            out[r1, f0], out[r1, f1], out[r1, f2] = bu, bv, bw
-            out[r2, f0], out[r2, f1], out[r2, f2] = cu, cv, cw
-            out[r3, f0], out[r3, f1], out[r3, f2] = du, dv, dw
+            out[f0, r0], out[f1, r0], out[f2, r0] = au, av, aw
+            out[f0, r1], out[f1, r1], out[f2, r1] = bu, bv, bw
+            out[f0, r2], out[f1, r2], out[f2, r2] = cu, cv, cw
+            out[f0, r3], out[f1, r3], out[f2, r3] = du, dv, dw
 
 
 @compiled
 def multiply(vector: Floats, matrix: Floats, product: Floats) -> None:
     """product = vector @ matrix. At these sizes a call of BLAS would cost more than the sums."""
-    product[:] = 0
+    for column in range(len(product)):
+        product[column] = 0
     for row in range(len(vector)):
-        for column in range(len(product)):
-            product[column] += vector[row] * matrix[row, column]
+        add_scaled(product, vector[row], matrix[row])
+
+
+@compiled
+def add_scaled(total: Floats, factor: float, values: Floats) -> None:
+    for at in range(len(total)):
+        total[at] += factor * values[at]

@@ -1,6 +1,6 @@
 """Stuck channels: those that hold one value while the structure moves, or that froze in mid-motion.
 
-A hold is counted in readings, so gaps neither end it nor add to it. `at` is a row's place in the window.
+A hold is counted in readings, so gaps neither end it nor add to it.
 """
 
 import math
@@ -8,11 +8,11 @@ import math
 import numpy as np
 
 from vsensor.engine.clipping import sample_range
-from vsensor.engine.compiler import compiled
+from vsensor.engine.compiler import allocating, compiled
 from vsensor.engine.parameters import FLATLINE_ROWS
 from vsensor.engine.quality import FLATLINE, NO_READING, UNUSABLE
 from vsensor.engine.results import Floats, Records
-from vsensor.engine.state import Window
+from vsensor.engine.window import Window
 
 STEEP_QUANTA = 8  # A signal that moves by this many cannot hide within one.
 _TOGETHER_ROWS = 256  # Channels that lose most of their samples take this long to show that they stopped together.
@@ -69,7 +69,7 @@ def _logger_hangs(sensors: Records, channels: Records, row: int) -> bool:
     return stopped > max(live / 2, 1)
 
 
-@compiled
+@allocating
 def _recent_motion(sensors: Records, window: Window, first: int, last: int) -> float:
     ranges = np.empty(len(sensors))
     for column, sensor in enumerate(sensors):
@@ -77,7 +77,7 @@ def _recent_motion(sensors: Records, window: Window, first: int, last: int) -> f
     return _motion(ranges)
 
 
-@compiled
+@allocating
 def motions(ranges: Floats) -> Floats:
     """The structure's motion for each row of (row, channel) standardised ranges, where NaN is none."""
     found = np.empty(len(ranges))
@@ -98,7 +98,7 @@ def _motion(ranges: Floats) -> float:
     return nth_largest(ranges, max(live // 4, 2 if live > 3 else 1))
 
 
-@compiled
+@allocating
 def nth_largest(values: Floats, rank: int) -> float:
     """It overwrites the larger values. For these few, that is quicker to compile and to run than a sort."""
     for _ in range(rank - 1):

@@ -1,16 +1,20 @@
 """Fault isolation: leaving out each likely channel in turn, and asking whether the rest then agree."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from vsensor.engine.detector import Interval
-from vsensor.engine.diagnosis import diagnose
-from vsensor.engine.fir import Filter
+from vsensor.engine import detector, residuals
+from vsensor.engine.compiler import compiled, entry_point
+from vsensor.engine.diagnosis import Diagnosis, diagnose
+from vsensor.engine.fir import Filter, FilterBank
+from vsensor.engine.offsets import restart_offsets
+from vsensor.engine.parameters import INTERVAL, Parameters
 from vsensor.engine.results import Flags, Floats, Records
-from vsensor.engine.state import STRONG_MOTION, Stored
+from vsensor.engine.scratch import RESIDUAL
+from vsensor.engine.state import STRONG_MOTION, State, Stored
+from vsensor.engine.window import Window
 from vsensor.models.card import Card
 
 _CANDIDATES, _LEAST_RATIO = 8, 0.3  # At most so many channels are left out, each with at least this ratio.
@@ -23,21 +27,11 @@ _SUSPECT_SCORE, _LEAST_SCORE = 2.5, -10
 _FEW_HEALTHY = 3  # Two channels agree under many loads, so they can show only a plain fault of a third.
 
 
-class Comparison(NamedTuple):
-    """One interval under one set of references."""
-
-    found: Filter
-    residuals: Records
-    own: Floats  # (probe, channel)
-    implied: Floats
-
-
 class Fault(NamedTuple):
     """A channel that has just become suspect."""
 
     column: int
     reason: str
-    is_bias: bool
 
 
 class _Candidate(NamedTuple):
@@ -47,74 +41,110 @@ class _Candidate(NamedTuple):
     misfit: float
     worst_ratio: float
     column: int
+    implied: Floats  # What the rest imply of it, in the rows that are compared.
 
 
-def isolate(
-    card: Card, stored: Stored, found: Filter, interval: Interval, compare: Callable[[Flags], Comparison]
-) -> tuple[bool, Fault | None]:
-    """Whether one sensor explains an interval's disagreement, and its fault if that has now been so for long enough.
-
-    `compare` tests the interval with only some channels as references.
-    """
-    ratios, healthy, scores = (
-        interval.survey["ratio"],
-        interval.survey["is_healthy"],
-        stored.channels["isolation_score"],
-    )
-    score, column, without = _best_to_leave_out(ratios, found.shares, healthy, compare)
-    if score <= 0:
-        # An interval that no single sensor explains lowers every channel's score, so that a change in the structure
-        # is not blamed on a sensor.
-        scores[:] = np.maximum(scores + score, _LEAST_SCORE)
-        return False, None
-    channel, residual = stored.channels[column], interval.residuals[column]
-    if channel["trusted"]:
-        return False, None
-
-    bias = residual["bias"] if residual["bias_ratio"] >= ratios[column] else None
-    unit, std = card.channels[column].unit, card.scaling.std[column]
-    diagnosis = diagnose(without.own[:, column], without.implied[:, column], bias, ratios[column], std, unit)
-    if diagnosis is None:
-        return True, None
-    is_plain = diagnosis.weight == 1
-    # While it is shaken this hard, the structure is the likelier cause of all but a clean change of gain.
-    if stored.findings[STRONG_MOTION] and (diagnosis.fixed_error or not is_plain):
-        return False, None
-    if not diagnosis.weight or (not is_plain and healthy.sum() <= _FEW_HEALTHY):
-        return False, None
-    scores[column] += score * diagnosis.weight
-    if scores[column] < _SUSPECT_SCORE:
-        return True, None
-
-    stored.findings[column] = True
-    channel["fixed_error"] = diagnosis.fixed_error
-    channel["relative_error"] = diagnosis.relative_error
-    channel["agreeing"] = 0
-    stored.channels["cusum"] = scores[:] = 0
-    stored.stream["unexplained"] = stored.stream["mismatch_left"] = 0
-    reason = diagnosis.reason
-    if stored.stream["began_in_strong_motion"][0]:
-        reason += " This came with strong motion, so it may be the structure that changed."
-    return True, Fault(column, reason, bias is not None)
+@entry_point
+@compiled
+def _retest(
+    parameters: Parameters, stored: Stored, window: Window, found: Filter, first: int, outputs: Floats, tested: Records
+) -> None:
+    residuals.probe(parameters, found, window.signals, first - window.start, outputs)
+    residuals.compare(found, window.series, first - window.start, outputs, tested)
+    residuals.test(parameters, stored, found, first // INTERVAL, tested)
 
 
-def _best_to_leave_out(
-    ratios: Floats, shares: Floats, healthy: Flags, compare: Callable[[Flags], Comparison]
-) -> tuple[float, int, Comparison]:
-    """A score from -1 to 1 for how clearly the rest agree without one channel, that channel, and the comparison."""
-    # A fault may show more in the channels that lean on the faulty one than in that one itself.
-    ranked = np.argsort(-(ratios + shares @ ratios))
-    candidates, comparisons = [], {}
-    for column in ranked[ratios[ranked] > _LEAST_RATIO][:_CANDIDATES].tolist():
-        rest = healthy.copy()
+class Isolation:
+    """For the interval that the detector has just found a lasting disagreement in."""
+
+    def __init__(self, card: Card, parameters: Parameters, bank: FilterBank, state: State, window: Window) -> None:
+        self._card, self._parameters, self._bank, self._window = card, parameters, bank, window
+        self._stored, self._scratch = state.stored, state.scratch
+        self._first = state.next_result - INTERVAL
+
+    def run(self, found: Filter) -> Fault | None:
+        """Score the channels and end the interval. Returns the fault, if one has now stood out for long enough."""
+        is_explained, fault = self._score(*self._best_to_leave_out(found.shares))
+        detector.conclude(self._stored, self._scratch, found, not is_explained)
+        return fault
+
+    def warm_up(self) -> None:
+        self._test(self._bank.references)
+        detector.conclude(self._stored, self._scratch, self._bank.whole, False)
+
+    def _best_to_leave_out(self, shares: Floats) -> tuple[float, _Candidate]:
+        """With a score from -1 to 1 for how clearly the rest agree without it."""
+        ratios = self._scratch.survey["ratio"]
+        # A fault may show more in the channels that lean on the faulty one than in that one itself.
+        ranked = np.argsort(-(ratios + shares @ ratios))
+        best, *rivals = sorted(map(self._leave_out, ranked[ratios[ranked] > _LEAST_RATIO][:_CANDIDATES].tolist()))
+        score = min(max(math.log(best.worst_ratio, _CLEAN), -1), 1)
+        if score > 0 and rivals and not rivals[0].rest_disagree and rivals[0].misfit < best.misfit + _MARGIN:
+            score = _TIE_SCORE
+        return score, best
+
+    def _leave_out(self, column: int) -> _Candidate:
+        rest = self._scratch.survey["is_healthy"].copy()
         rest[column] = False
-        without = comparisons[column] = compare(rest)
-        left = without.residuals["total_ratio"][rest & without.found.targets["is_determined"]] + _PERFECT
+        found, tested, outputs = self._test(rest)
+        ratios = tested["total_ratio"][rest & found.targets["is_determined"]] + _PERFECT
         # With no channel left to judge, "the rest agree" says nothing.
-        worst = left.max() / math.sqrt(max(len(left) / _FEW_CHANNELS, 1)) if len(left) else 1
-        candidates.append(_Candidate(worst > 1, np.log(left).sum(), worst, column))
-    best, *rivals = sorted(candidates)
-    score = min(max(math.log(best.worst_ratio, _CLEAN), -1), 1)
-    if score > 0 and rivals and not rivals[0].rest_disagree and rivals[0].misfit < best.misfit + _MARGIN:
-        score = _TIE_SCORE
-    return score, best.column, comparisons[best.column]
+        worst = ratios.max() / math.sqrt(max(len(ratios) / _FEW_CHANNELS, 1)) if len(ratios) else 1
+        implied = outputs[tested["expert"][column], column, residuals.PROBES]
+        return _Candidate(worst > 1, np.log(ratios).sum(), worst, column, implied.astype(float))
+
+    def _test(self, channels: Flags) -> tuple[Filter, Records, Floats]:
+        """The residual test with only some channels as references."""
+        found = self._bank[(channels & self._bank.references).tobytes()]
+        outputs, tested = np.zeros(self._scratch.fir_outputs.shape, np.float32), np.zeros(len(channels), RESIDUAL)
+        _retest(self._parameters, self._stored, self._window, found, self._first, outputs, tested)
+        return found, tested, outputs
+
+    def _score(self, score: float, best: _Candidate) -> tuple[bool, Fault | None]:
+        """Whether one sensor explains the disagreement, and its fault if it is now suspect."""
+        column, scores = best.column, self._stored.channels["isolation_score"]
+        if score <= 0:
+            # An interval that no single sensor explains lowers every channel's score, so that a change in the
+            # structure is not blamed on a sensor.
+            scores[:] = np.maximum(scores + score, _LEAST_SCORE)
+            return False, None
+        if self._stored.channels["trusted"][column]:
+            return False, None
+
+        residual, ratio = self._scratch.residuals[column], self._scratch.survey["ratio"][column]
+        bias = residual["bias"] if residual["bias_ratio"] >= ratio else None
+        own = self._window.series[column, self._first - self._window.start + residuals.PROBES].astype(float)
+        diagnosis = diagnose(
+            own, best.implied, bias, ratio, self._card.scaling.std[column], self._card.channels[column].unit
+        )
+        if diagnosis is None:
+            return True, None
+        if self._may_be_the_structure(diagnosis):
+            return False, None
+        scores[column] += score * diagnosis.weight
+        if scores[column] < _SUSPECT_SCORE:
+            return True, None
+        if bias is not None and self._card.filters.follow_steps:
+            restart_offsets(self._stored, self._scratch.residuals["bias_variance"])
+        return True, self._suspect(column, diagnosis)
+
+    def _may_be_the_structure(self, diagnosis: Diagnosis) -> bool:
+        is_plain = diagnosis.weight == 1
+        # While it is shaken this hard, the structure is the likelier cause of all but a clean change of gain.
+        if self._stored.findings[STRONG_MOTION] and (diagnosis.fixed_error or not is_plain):
+            return True
+        return not diagnosis.weight or (not is_plain and self._scratch.survey["is_healthy"].sum() <= _FEW_HEALTHY)
+
+    def _suspect(self, column: int, diagnosis: Diagnosis) -> Fault:
+        stream, channels = self._stored.stream, self._stored.channels
+        self._stored.findings[column] = True
+        channels["fixed_error"][column] = diagnosis.fixed_error
+        channels["relative_error"][column] = diagnosis.relative_error
+        channels["agreeing"][column] = 0
+        channels["cusum"] = channels["isolation_score"] = 0
+        stream["unexplained"] = stream["mismatch_left"] = 0
+        if stream["began_in_strong_motion"][0]:
+            return Fault(
+                column, f"{diagnosis.reason} This came with strong motion, so it may be the structure that changed."
+            )
+        return Fault(column, diagnosis.reason)

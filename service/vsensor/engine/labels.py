@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vsensor.engine.compiler import Record, compiled
+from vsensor.engine.compiler import Record, compiled, entry_point
 from vsensor.engine.parameters import valid_limits
 from vsensor.engine.quality import (
     FLATLINE,
@@ -39,21 +39,22 @@ from vsensor.engine.signal_checks import SENTINELS
 _FAR_SIGMAS = 4
 
 
+@entry_point
 @compiled
 def label(channels: Records, samples: Floats, quality: Quality, findings: Flags, cells: Records) -> None:
     """Finish the (row, channel) `cells`, whose source is so far VIRTUAL where they have an estimate."""
-    for row in range(len(cells)):
-        for column, channel in enumerate(channels):
-            cell = cells[row, column]
-            has_estimate = cell.source == VIRTUAL and math.isfinite(cell.estimate) and math.isfinite(cell.sigma)
+    for column, channel in enumerate(channels):
+        for row in range(len(cells)):
+            cell, flags = cells[row, column], quality[row, column]
+            has_estimate = cell.source == VIRTUAL and math.isfinite(cell.estimate + cell.sigma)
             if not has_estimate:
                 cell.estimate = cell.sigma = np.nan
-            if quality[row, column] & ON_RAIL:
-                quality[row, column] = _on_rail(channel, cell, samples[row, column], quality[row, column])
-            elif not quality[row, column] & NO_READING:
+            if flags & ON_RAIL:
+                flags = quality[row, column] = _on_rail(channel, cell, samples[row, column], flags)
+            elif channel.stuck_on_rail and not flags & NO_READING:
                 channel.stuck_on_rail = False
 
-            health = _health(quality[row, column], findings[row, column])
+            health = _health(flags, findings[row, column])
             if channel.disabled:
                 health = DISABLED
             elif channel.trusted and health > SUSPECT:
@@ -82,6 +83,8 @@ def _on_rail(channel: Record, cell: Record, sample: float, flags: int) -> int:
 
 @compiled
 def _health(flags: int, is_suspect: bool) -> int:
+    if not flags:
+        return SUSPECT if is_suspect else OK
     if flags & GAP:
         return MISSING
     if flags & INVALID:

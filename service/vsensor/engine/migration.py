@@ -47,15 +47,15 @@ def from_memory(card: Card, memory: bytes, first_row: int, next_result: int, sam
     if old["peaks"]["stop"] == next_result:
         stored.peaks[:, np.arange(next_result - PEAK_REACH, next_result) % (PEAK_REACH + 1)] = old["peaks"]["recent"].T
 
-    state.samples[-len(samples) :] = samples
-    state.quality[:] = np.where(np.isnan(state.samples), GAP | UNUSABLE, old["vitals"]["marks"])
-    channels, has_reading = stored.channels, state.quality[-1] & NO_READING == 0
+    stored.samples[-len(samples) :] = samples
+    stored.quality[:] = np.where(np.isnan(stored.samples), GAP | UNUSABLE, old["vitals"]["marks"])
+    channels, has_reading = stored.channels, state.stored.quality[-1] & NO_READING == 0
     channels["quantum"] = np.maximum(channels["quantum"], np.nan_to_num(channels["smallest_step"], posinf=0))
     channels["reading"] = np.where(has_reading, samples[-1], np.nan)
     channels["reading_row"] = state.next_row - 1
     channels["repeated"] = (samples[-2::-1] == samples[-1]).cumprod(axis=0).sum(axis=0)
     channels["held_since"] = channels["reading_row"] - channels["repeated"]
-    channels["is_flatline"] = state.quality[-1] & FLATLINE
+    channels["is_flatline"] = state.stored.quality[-1] & FLATLINE
     return state
 
 
@@ -74,7 +74,7 @@ def _layout(card: Card, state: State) -> np.dtype[np.void]:
         estimator += floats(_OFFSETS, channels) + floats(_EXPERT_OFFSETS, experts, channels)
     peaks = [("stop", "<i8"), ("recent", "<f8", (PEAK_REACH, len(state.stored.peaks)))]
     vitals = [("begun", "<f8"), ("grain", "<f4", (channels,)), *floats(_JUMPS, channels), *floats(_RAILS, 2, channels)]
-    vitals += [("marks", "u1", state.quality.shape)]
+    vitals += [("marks", "u1", state.stored.quality.shape)]
     suspicion = floats(_BASELINES, channels) + floats(_ALERTS) + floats(_DETECTOR, channels)
     suspicion += [("shaken", "?"), ("flags", "?", (channels + len(ALERTS),))]
     parts = [("estimator", estimator), ("peaks", peaks), ("vitals", vitals), ("suspicion", suspicion)]

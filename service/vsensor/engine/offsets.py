@@ -8,13 +8,13 @@ import math
 import numpy as np
 
 from vsensor.engine import fir
-from vsensor.engine.compiler import Record, compiled
+from vsensor.engine.compiler import Record, allocating, compiled
 from vsensor.engine.parameters import INTERVAL, SLOW_INTERVALS, Parameters
 from vsensor.engine.results import Flags, Floats
 from vsensor.engine.state import Stored
 
 
-@compiled
+@allocating
 def follow_offsets(
     parameters: Parameters,
     stored: Stored,
@@ -90,10 +90,13 @@ def drift_variances(model: Record, intervals: float, never_followed: bool) -> tu
     return usual + model.unknown_drift[0] * never_followed, alone + model.unknown_drift[1] * never_followed
 
 
-def restart_offsets(stored: Stored, baselines: Floats, variances: Floats) -> None:
+def restart_offsets(stored: Stored, variances: Floats) -> None:
     """Go back to the channels' slow baselines: what the offsets have followed lately was one sensor's bias."""
-    channels = stored.channels
-    stored.outputs["offset"] = channels["centre"] = baselines
-    stored.outputs["unusual_offset"] = 0
+    channels, outputs = stored.channels, stored.outputs
+    outputs["offset"] = channels["centre"] = channels["baseline"]
+    outputs["unusual_offset"] = 0
     channels["offset_variance"] = variances
     channels["offset_left_at"] -= np.minimum(channels["offset_weight"], SLOW_INTERVALS)
+    # The interval that has just ended had the bias too, so nothing is learnt from it.
+    channels["count"] = channels["signal_sum"] = channels["error_ratio_sum"] = 0
+    outputs["residual_sum"] = outputs["square_sum"] = 0

@@ -30,6 +30,7 @@ SETTINGS = np.dtype(
         ("follow_rate", "f8"),  # Of the offsets, each interval. Zero if the model follows none.
         ("follows_centres", "?"),  # Whether the references' levels are followed as quickly as the offsets.
         ("has_drift", "?"),
+        ("finds_faults", "?"),
     ],
     align=True,
 )
@@ -82,7 +83,7 @@ class Parameters(NamedTuple):
     shares: Floats  # (channel, target): how much of each filter rests on each channel, with every reference.
 
     @classmethod
-    def of(cls, card: Card, handicaps: Floats, shares: Floats) -> "Parameters":
+    def of(cls, card: Card, finds_faults: bool, handicaps: Floats, shares: Floats) -> "Parameters":
         filters = card.filters
         settings = np.zeros(1, SETTINGS)
         settings["lookahead"] = card.lookahead
@@ -92,6 +93,7 @@ class Parameters(NamedTuple):
         settings["follow_rate"] = 1 / filters.follow_steps if filters.follow_steps else 0
         settings["follows_centres"] = filters.drifts
         settings["has_drift"] = any(model.drift.by_age for model in filters.laws)
+        settings["finds_faults"] = finds_faults
         sensors = sensor_records(card.sensors, card.scaling.mean, card.scaling.std)
         error_models = _error_model_records(filters.laws)
         error_models["is_reference"] = np.isin(card.names, filters.references)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from vsensor.engine import fir
-from vsensor.engine.compiler import Record, compiled
+from vsensor.engine.compiler import Record, allocating, compiled, compiled_sums
 from vsensor.engine.offsets import drift_variances
 from vsensor.engine.parameters import INTERVAL, SLOW_INTERVALS, Parameters
 from vsensor.engine.results import Floats, Records
@@ -13,81 +13,51 @@ from vsensor.engine.state import Stored
 
 # Half of an interval's rows are compared, at no even spacing, which would hide some frequencies.
 PROBES = np.array([row + row.bit_count() % 2 for row in range(0, INTERVAL, 2)])
+_IS_PROBE = np.isin(np.arange(INTERVAL), PROBES).astype(float)
 _LEAST_ERROR = 0.03  # Of the motion's RMS. Less is never a disagreement, however exact training was.
 # Of training's RMS: the least bias from a stream's own baseline, and from training's before the stream has one.
 _LEAST_BIAS, _LEAST_FIRST_BIAS = 0.1, 1.0
 _DRIFT_SIGMAS = 5
 
-# Of standardised signals. "Implied" is what the other channels imply of this one.
-RESIDUAL = np.dtype(
-    [
-        ("variance", "f8"),
-        ("gain_error", "f8"),  # The part of the variance that a wrong gain explains.
-        ("mean", "f8"),
-        ("own_mean", "f8"),
-        ("implied_variance", "f8"),
-        ("level", "f8"),  # How strong the motion about the channel is, as a variance.
-        # The rest is set by `test`. A ratio is a squared error over its tolerance.
-        ("bias", "f8"),  # The mean, against the baselines.
-        ("bias_variance", "f8"),  # What the baselines' own uncertainty brings to that.
-        ("bias_ratio", "f8"),
-        ("total_ratio", "f8"),  # The larger of that and the variance's.
-        ("ratio", "f8"),  # The larger of that and the gain's.
-    ]
-)
-
 
 @compiled
-def probe(parameters: Parameters, found: fir.Filter, signals: Floats, at: int) -> Floats:
-    """(probe, expert, target): the filters' outputs in the interval that begins at the row `at` of `signals`."""
-    outputs = np.empty((len(PROBES), *found.errors.shape), np.float32)
-    starts = PROBES.copy()
-    for number in range(len(starts)):
-        starts[number] += at - parameters.settings[0].fir_history
-    fir.apply(found.weights, signals, starts, outputs)
-    return outputs
+def probe(parameters: Parameters, found: fir.Filter, signals: Floats, at: int, outputs: Floats) -> None:
+    """Fill the rows of (expert, target, row) `outputs` that are compared, in the interval that begins at `at`."""
+    fir.apply(found.weights, signals, at - parameters.settings[0].fir_history, PROBES, outputs)
 
 
-@compiled
-def compare(found: fir.Filter, signals: Floats, at: int, outputs: Floats) -> tuple[Records, int]:
-    """Each channel's residual, by the expert whose `outputs` suit the references best, and that expert."""
+@allocating
+def compare(found: fir.Filter, series: Floats, at: int, outputs: Floats, residuals: Records) -> None:
+    """Set each channel's residual in the interval that begins at `at`, by the expert that suits the references best."""
     experts, width = found.errors.shape
-    values = np.empty(len(PROBES))
     means, variances = np.empty((2, experts, width))
     best, least_misfit = 0, np.inf
     for expert in range(experts):
         misfit = 0.0
         for column, target in enumerate(found.targets):
-            for number, row in enumerate(PROBES):
-                values[number] = np.float64(signals[at + row, column]) - outputs[number, expert, column]
-            means[expert, column], variances[expert, column] = _mean_and_variance(values)
+            mean, variance = _moments(series[column, at : at + INTERVAL], outputs[expert, column])
+            means[expert, column], variances[expert, column] = mean, variance
             if target.is_reference and target.is_determined:
-                misfit += math.log(variances[expert, column] + 1e-30)
+                misfit += math.log(variance + 1e-30)
         if misfit < least_misfit:
             best, least_misfit = expert, misfit
 
-    residuals: Records = np.zeros(width, RESIDUAL)
     own_variances, neighbours_variances = np.empty((2, width))
+    nothing = np.zeros(INTERVAL, np.float32)
     for column, residual in enumerate(residuals):
-        for number, row in enumerate(PROBES):
-            values[number] = signals[at + row, column]
-        residual.own_mean, own_variances[column] = _mean_and_variance(values)
-        for number in range(len(PROBES)):
-            values[number] = outputs[number, best, column]
-        implied = residual.implied_variance = _mean_and_variance(values)[1] + 1e-30
+        residual.expert = best
+        residual.own_mean, own_variances[column] = _moments(series[column, at : at + INTERVAL], nothing)
+        implied = residual.implied_variance = _moments(outputs[best, column], nothing)[1] + 1e-30
         residual.mean = means[best, column]
         residual.variance = variances[best, column]
         residual.gain_error = (own_variances[column] - implied - residual.variance) ** 2 / (4 * implied)  # Cosine law.
     fir.multiply(own_variances, found.shares, neighbours_variances)
     for column, residual in enumerate(residuals):
         residual.level = (residual.implied_variance + neighbours_variances[column]) / 2
-    return residuals, best
 
 
-@compiled
-def test(
-    parameters: Parameters, stored: Stored, found: fir.Filter, expert: int, interval: int, residuals: Records
-) -> None:
+@allocating
+def test(parameters: Parameters, stored: Stored, found: fir.Filter, interval: int, residuals: Records) -> None:
     """Set the biases and ratios of an interval's residuals."""
     has_drift, width = parameters.settings[0].has_drift, len(residuals)
     departures, own_drifts, lone_drifts, shared_departures, leaked_drifts = np.zeros((5, width))
@@ -106,7 +76,7 @@ def test(
         residual.bias = residual.mean - channel.baseline
         residual.bias_variance = channel.baseline_variance
         for other in range(width):
-            gain = found.static_gains[expert, other, column]
+            gain = found.static_gains[residual.expert, other, column]
             residual.bias += gain * stored.channels[other].baseline
             residual.bias_variance += gain**2 * stored.channels[other].baseline_variance
 
@@ -135,12 +105,14 @@ def _tolerance(model: Record, kind: int, level: float, error_growth: float) -> f
     return float(max(allowed * error_growth, _LEAST_ERROR**2 * level))
 
 
-@compiled
-def _mean_and_variance(values: Floats) -> tuple[float, float]:
+@compiled_sums
+def _moments(values: Floats, subtracted: Floats) -> tuple[float, float]:
+    """The mean and the variance of a difference, over the rows that are compared."""
+    first = np.float64(values[0]) - subtracted[0]  # Sums about one of the values lose no digits to a large mean.
     total = squares = 0.0
-    for value in values:
-        total += value
-    mean = total / len(values)
-    for value in values:
-        squares += (value - mean) ** 2
-    return mean, squares / len(values)
+    for row in range(INTERVAL):
+        difference = (np.float64(values[row]) - subtracted[row] - first) * _IS_PROBE[row]
+        total += difference
+        squares += difference**2
+    mean = total / len(PROBES)
+    return first + mean, max(squares / len(PROBES) - mean**2, 0.0)

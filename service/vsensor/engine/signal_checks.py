@@ -1,6 +1,6 @@
 """The checks of each channel's own signal: sentinels and jumps here, then flatlines and clipping.
 
-A sample is checked as it comes. `at` is a row's place in the window, and `row` its number in the stream.
+A sample is checked as it comes.
 """
 
 import math
@@ -8,12 +8,13 @@ import math
 import numpy as np
 
 from vsensor.engine.clipping import check_clipping
-from vsensor.engine.compiler import Record, compiled
+from vsensor.engine.compiler import Record, allocating, compiled
 from vsensor.engine.flatline import check_flatlines, nth_largest
 from vsensor.engine.parameters import CONTEXT, FLATLINE_ROWS, Parameters
 from vsensor.engine.quality import GAP, INVALID, JUMP_WITHDRAWN, JUMPED, NOT_MOTION, UNUSABLE
 from vsensor.engine.results import Flags, Floats, Records
-from vsensor.engine.state import Stored, Window
+from vsensor.engine.state import Stored
+from vsensor.engine.window import Window
 
 # Of either sign. The last is the end of a 32-bit integer's range.
 SENTINELS = np.array([999, 999.25, 6999, 7999, 9999, 99_999, 999_999, 1_000_000, 2**31], np.float32)
@@ -38,7 +39,6 @@ def check_signals(parameters: Parameters, stored: Stored, window: Window, first:
             if _may_be_invalid(sensor, value) and _is_invalid(sensor, samples, at, column):
                 quality[at, column] = INVALID | UNUSABLE
                 continue
-            quality[at, column] = 0
             step = abs(value - channel.reading)  # NaN for a stream's first reading.
             if not channel.trusted and not (step <= sensor.jump and math.isnan(channel.level_before_jump)):
                 _check_jump(sensor, channel, window, at, column, hindsight)
@@ -46,7 +46,8 @@ def check_signals(parameters: Parameters, stored: Stored, window: Window, first:
             any_held |= channel.repeated >= FLATLINE_ROWS[0] - 1
         if any_held:
             check_flatlines(sensors, channels, window, at, hindsight)
-        check_clipping(parameters, stored, window, at, hindsight)
+    for column in range(len(sensors)):
+        check_clipping(parameters, stored, window, first, column, hindsight)
 
 
 @compiled
@@ -65,7 +66,7 @@ def _note_reading(sensor: Record, channel: Record, value: float, step: float, ro
     channel.reading_row = row
 
 
-@compiled
+@allocating
 def invalid_samples(sensors: Records, samples: Floats) -> Flags:
     """Which of a whole recording's (row, channel) samples no sensor measured."""
     invalid = np.zeros(samples.shape, np.bool_)
@@ -171,7 +172,7 @@ def _beyond_training(sensor: Record, value: float) -> float:
     return float(max(value - sensor.high, sensor.low - value, 0))
 
 
-@compiled
+@allocating
 def _median_step(window: Window, at: int, column: int) -> float:
     """Among the rows just before one. NaN if no two in a row show the motion."""
     steps = np.full(_PACE_ROWS, -1.0)

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vsensor.engine.parameters import INTERVAL, PEAK_REACH, RAIL_HORIZONS
+from vsensor.engine.fir import Filter
+from vsensor.engine.parameters import PEAK_REACH, RAIL_HORIZONS
 from vsensor.engine.quality import GAP, UNUSABLE, Quality
 from vsensor.engine.results import ALERTS, Flags, Floats, Override, Records
+from vsensor.engine.scratch import Scratch
 from vsensor.models.card import Card
 
 FORMAT = b"state 2\0"
-NO_END = 2**62
 MISMATCH, STRONG_MOTION = -2, -1  # The alerts' places in `findings`.
 
 STREAM = np.dtype(
@@ -111,31 +112,20 @@ class Stored(NamedTuple):
     outputs: Records  # (expert, channel)
     peaks: Floats  # (slot, row % length): how far each recent estimate was beyond its threshold.
     findings: Flags  # Whether each channel is suspect, and then whether each of the ALERTS is raised.
-
-
-class Window(NamedTuple):
-    """The delay line followed by some new rows. The arrays are (row, channel), and begin at the row `start`."""
-
-    start: int
-    samples: Floats  # As they were sent, and NaN in the padding.
+    samples: Floats  # (row, channel). These two are the delay line: the last rows that were given.
     quality: Quality
-    signals: Floats  # Standardised, and zero where a sample says nothing of the motion.
 
 
 @dataclass(slots=True)
 class State:
-    """`samples` and `quality` are the delay line: the last rows that were given."""
-
     stored: Stored
-    samples: Floats
-    quality: Quality
-    # Not stored: the filters' outputs in the present interval, which save the residual test computing them again.
-    fir_outputs: Floats
-    fir_references: bytes | None = None  # The references of all those rows, if they had the same.
+    scratch: Scratch
+    filter: Filter | None = None  # The one that was used last.
 
     @classmethod
     def new(cls, card: Card, first_row: int, first_result: int) -> "State":
         channels, experts = len(card.channels), card.filters.experts
+        delay_line = card.history + card.lookahead, channels
         stored = Stored(
             stream=np.zeros(1, STREAM),
             channels=np.zeros(channels, CHANNEL),
@@ -145,10 +135,12 @@ class State:
             outputs=np.zeros((experts, channels), OUTPUT),
             peaks=np.zeros((sum(bool(model.peaks) for model in card.filters.laws), PEAK_REACH + 1)),
             findings=np.zeros(channels + len(ALERTS), bool),
+            samples=np.full(delay_line, np.nan, np.float32),
+            quality=np.full(delay_line, GAP | UNUSABLE, np.uint16),
         )
         stored.stream["format"] = FORMAT
         stored.stream["first_row"] = first_row
-        stored.stream["end_row"] = NO_END
+        stored.stream["end_row"] = 2**62
         stored.stream["next_row"] = max(first_result - card.history, first_row)
         stored.stream["next_result"] = first_result
         stored.stream["interval"] = -1
@@ -159,10 +151,7 @@ class State:
         stored.channels["inflation"] = 1
         stored.candidates["value"] = -np.inf
         stored.experts["gate"][0] = 1  # The first expert was fitted to everything.
-        shape = card.history + card.lookahead, channels
-        samples = np.full(shape, np.nan, np.float32)
-        quality = np.full(shape, GAP | UNUSABLE, np.uint16)
-        return cls(stored, samples, quality, np.zeros((INTERVAL, experts, channels), np.float32))
+        return cls(stored, Scratch.new(experts, channels))
 
     @classmethod
     def from_bytes(cls, card: Card, content: bytes) -> "State":
@@ -170,13 +159,13 @@ class State:
         if not content.startswith(FORMAT) or len(content) != len(bytes(state)):
             raise ValueError("the engine's state does not have the layout of the stream's model")
         at = 0
-        for array in state._arrays():
+        for array in state.stored:
             array[:] = np.frombuffer(content, array.dtype, array.size, at).reshape(array.shape)
             at += array.nbytes
         return state
 
     def __bytes__(self) -> bytes:
-        return b"".join([array.tobytes() for array in self._arrays()])
+        return b"".join([array.tobytes() for array in self.stored])
 
     @property
     def next_row(self) -> int:
@@ -201,9 +190,5 @@ class State:
         self.stored.stream["next_row"] = next_row
         self.stored.stream["next_result"] = next_result
         self.stored.peaks[:] = 0
-        self.samples[:] = np.nan
-        self.quality[:] = GAP | UNUSABLE
-        self.fir_references = None
-
-    def _arrays(self) -> tuple[Records | Floats | Flags | Quality, ...]:
-        return *self.stored, self.samples, self.quality
+        self.stored.samples[:] = np.nan
+        self.stored.quality[:] = GAP | UNUSABLE

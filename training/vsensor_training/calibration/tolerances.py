@@ -8,6 +8,7 @@ from vsensor.engine.fir import LANES
 from vsensor.engine.parameters import INTERVAL
 from vsensor.engine.residuals import compare, probe
 from vsensor.engine.results import Floats
+from vsensor.engine.scratch import RESIDUAL
 from vsensor.engine.step import Engine
 from vsensor.models.card import Tolerance
 from vsensor_training.fir.cross_validation import CrossValidation
@@ -20,15 +21,15 @@ _FEW_INTERVALS = 20  # With so few, the margin doubles.
 def healthy_residuals(cv: CrossValidation, engine: Engine, fold: int) -> Floats:
     """(4, interval, channel): the three errors that have tolerances, and the level, in a fold left out of the fit."""
     found, filters, dataset = engine.bank.whole, engine.card.filters, cv.dataset
-    intervals = []
-    for first in cv.probes[fold]:
+    residuals = np.zeros((len(cv.probes[fold]), len(dataset.channels)), RESIDUAL)
+    outputs = np.zeros((*found.errors.shape, INTERVAL), np.float32)
+    for first, interval in zip(cv.probes[fold], residuals, strict=True):
         rows = slice(first - filters.history, first + INTERVAL + filters.lookahead)
         signals = (dataset.samples[rows] - dataset.scaling.mean) / dataset.scaling.std
         signals = np.where(np.isnan(signals), cv.signals[rows], signals)
         signals = np.pad(signals, ((0, LANES), (0, 0))).astype(np.float32, order="C")
-        outputs = probe(engine.parameters, found, signals, filters.history)
-        intervals.append(compare(found, signals, filters.history, outputs)[0])
-    residuals = np.array(intervals)
+        probe(engine.parameters, found, signals, filters.history, outputs)
+        compare(found, signals.T.copy(), filters.history, outputs, interval)
     # Drift is allowed for apart, so the mean's error is taken from one interval to the next.
     mean_errors = np.square(np.diff(residuals["mean"], axis=0, prepend=residuals["mean"][-1:])) / 2
     return np.array([residuals["variance"], residuals["gain_error"], mean_errors, residuals["level"]])
