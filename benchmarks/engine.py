@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from harness import COMMAND, release, spread, wide_model
-from training import save
+from training import CHANNELS, RATE_HZ, record
 
 TARGETS = {"20 rows": 20, "200 rows": 12, "fill": 3.5, "evaluate": 6}
 
@@ -104,7 +104,12 @@ with tempfile.TemporaryDirectory() as scratch:
     folder = Path(scratch)
     if options.commands:
         model = options.model or wide_model(folder)
-        save(folder / "hour.npz", 60)
+        np.savez(
+            folder / "hour.npz",
+            data=np.tile(record(10), (6, 1)),
+            channels=[f"ch{n}" for n in range(CHANNELS)],
+            fs=RATE_HZ,
+        )
     builds = release(folder / "release"), dict(os.environ)
     turns = [[measure(environment, folder, options.commands) for environment in builds] for _ in range(options.turns)]
 met = True

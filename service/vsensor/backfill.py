@@ -1,5 +1,6 @@
 """The engine over a recording, piece by piece, with one result for each of the recording's rows."""
 
+import logging
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -9,8 +10,10 @@ from vsensor.engine.results import MEASURED, OK, Outcome, Override, Results
 from vsensor.engine.step import Engine
 from vsensor.errors import VsensorError, listed
 from vsensor.recordings.filled import Filled, Heading
-from vsensor.recordings.matching import arranged, columns_of
-from vsensor.recordings.source import Piece, Source, on_rows, piece_rows
+from vsensor.recordings.matching import arranged, columns_of, tell_assumptions
+from vsensor.recordings.source import Piece, Source, on_rows, piece_rows, tell_notes
+
+logger = logging.getLogger(__name__)
 
 
 class Backfill:
@@ -45,6 +48,14 @@ class Backfill:
                 yield self._filled(rows.part(slice(count)), outcome), entries
                 entries = []
         self.last_entries = entries + journal.last_entries(card)
+
+    def tell_assumptions(self) -> None:
+        """Once the pieces have been read."""
+        card = self._engine.card
+        tell_notes(self._source)
+        tell_assumptions(self._source, self.columns, card.channels, card.rate_hz, "the model")
+        if self.extra:
+            logger.warning("The model does not know %s: copied with no estimate.", listed(self.extra))
 
     def _outcomes(self) -> Iterator[tuple[Piece, Outcome]]:
         """The recording's rows in pieces, each with the results that it makes due. A long gap comes in parts."""

@@ -2,7 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+_Options = TypeVar("_Options", bound="BaseModel")
 
 
 class VsensorError(Exception):
@@ -48,3 +53,20 @@ def first_fault(faults: Sequence[Mapping[str, Any]]) -> str:
     fault = faults[0]
     place = ".".join(str(part)[:80] for part in fault["loc"])
     return f"{place}: {fault['msg']}" if place else str(fault["msg"])
+
+
+def option_fault(faults: Sequence[Mapping[str, Any]]) -> str:
+    """The same for a command's options."""
+    fault = faults[0]
+    cause = fault["msg"].removeprefix("Value error, ")
+    flag = str(fault["loc"][0]).replace("_", "-")
+    return f"--{flag} cannot be {str(fault['input'])[:80]!r}: {cause[0].lower()}{cause[1:]}."
+
+
+def validated(model: type[_Options], options: Mapping[str, Any]) -> _Options:
+    from pydantic import ValidationError  # Here, since `vsensor --help` has no need of it.
+
+    try:
+        return model(**options)
+    except ValidationError as error:
+        raise VsensorError(option_fault(error.errors()), "bad_option") from error

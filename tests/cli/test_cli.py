@@ -80,7 +80,10 @@ def test_train_reads_csv_keeps_to_its_references_and_repeats_itself(tmp_path):
         ("train r.npz r.npz --out new", "repeats another file"),
         ("train r.npz --target z --out new", "--target names 'z'"),
         ("train r.npz --steps 5 --out new", "--steps does not apply"),
-        ("train r.npz --lookahead -1 --out new", "'-1' is not a whole number"),
+        (
+            "train r.npz --lookahead -1 --out new",
+            "--lookahead cannot be '-1': input should be greater than or equal to 0",
+        ),
         ("train r.npz --out .", "no part of a bundle"),
         ("train absent.npz --out new", "absent.npz: No such file"),
         ("train r.npz --band 5:60 --out new", "below half the rate, 50 Hz"),

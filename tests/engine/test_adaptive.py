@@ -13,7 +13,7 @@ from vsensor.engine import fir
 from vsensor.engine.results import VIRTUAL
 from vsensor.models import bundle
 from vsensor.recordings import read
-from vsensor.settings import Retention, Settings
+from vsensor.settings import ServiceOptions, Settings
 from vsensor.streams import control
 from vsensor.streams.frames import Frame
 from vsensor.wire import binary
@@ -134,11 +134,7 @@ def test_solving_for_22_failures_of_66_holds_up_no_other_stream(tmp_path, redis_
     names = tuple(trained(tmp_path, data[:4000], options=["--kind", "linear", "--lookahead", 1]).card.names)
     broken = data[4000:].copy()
     broken[:, ::3] = np.nan
-    service = InProcess(
-        Settings(
-            tmp_path / "model", tmp_path / "data", redis_url, None, None, Retention(3600, 256), [], 10_000, 100, "cpu"
-        )
-    )
+    service = InProcess(Settings(ServiceOptions(), tmp_path / "model", tmp_path / "data", redis_url, None, None))
     for stream in ("failing", "sound"):
         control.put_stream(service.store, stream, "model", service.models["model"], 10_000)
     released, solve = threading.Event(), fir.solve
@@ -181,8 +177,8 @@ def test_the_report_opens_with_the_cover_and_needs_nothing_from_outside(tmp_path
         first_table = page[: page.index("</table>")]
         assert "covered while &lt;b&gt;twin2 works" in first_table
         assert "cannot be reconstructed" in first_table
-        assert page.count("<svg") == 12
-        assert not re.search(r"<b>twin|src=|href=|url\(|nan", page)
+        assert page.count('<g id="axes_') == 12
+        assert not re.search(r'<b>twin|src=|href="[^#]|url\([^#]|nan', page)
 
 
 def test_damage_counts_the_rainflow_example_of_astm_e1049():

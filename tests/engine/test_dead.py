@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import resample_poly
 
 from harm import events, harmed, health
@@ -32,6 +32,16 @@ def test_a_stuck_sensor_is_replaced_from_its_first_row_to_its_last(engine):
     assert (np.delete(health(results), 2, axis=1) == "ok").all()
     assert np.abs(results.value - truth)[16:-16].max() < 0.1 * truth[:, 2].std()
     assert f"stays at exactly {truth[700, 2]:.7g} g" in events(engine, results)[0].reason
+
+
+@given(lost=st.floats(0.05, 0.7), whole_rows=st.booleans(), seed=st.integers(0, 99))
+def test_gaps_do_not_hide_a_stuck_sensor(engine, lost, whole_rows, seed):
+    samples = harmed(vibration(1600, seed), [("stuck", 2, 700, 900)])
+    is_lost = np.random.default_rng(seed).random(1600) < lost
+    samples[is_lost, slice(None) if whole_rows else 2] = np.nan
+    labels = health(engine.run_record(samples))
+    assert set(labels[700:, 2][~is_lost[700:]][15:]) == {"stuck"}  # Sixteen readings show it.
+    assert set(labels[:700].ravel()) | set(np.delete(labels, 2, axis=1).ravel()) <= {"ok", "missing"}
 
 
 def test_a_sensor_that_is_stuck_from_the_start_is_found(engine):
@@ -102,6 +112,40 @@ def test_only_clipped_samples_are_replaced_and_the_peaks_come_back(engine, rail)
     assert np.abs(results.value[:, 0]).max() == pytest.approx(np.abs(truth[:, 0]).max(), rel=0.02)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_clipping_that_begins_in_mid_event_is_found_at_its_first_peak(engine, seed):
+    truth = vibration(1500, seed)
+    onset = 500 + np.abs(truth[500:1000, 0]).argmax() + 10
+    samples, rail = truth.copy(), np.float32(0.4 * np.abs(truth[onset : onset + 60, 0]).max())
+    samples[onset : onset + 60, 0] = truth[onset : onset + 60, 0].clip(-rail, rail)
+    assert (health(engine.run_record(samples))[samples != truth] == "clipped").mean() > 0.85
+
+
+@pytest.mark.parametrize("quanta", [12, 30, 75])
+def test_a_coarse_broadband_signal_is_found_clipped_by_single_samples(tmp_path, quanta):
+    def counts(seed):
+        rng = np.random.default_rng(seed)
+        return np.round((rng.normal(size=(40_000, 1)) + 0.1 * rng.normal(size=(40_000, 3))) * quanta / 2.2)
+
+    engine, truth = trained(tmp_path, counts(0)[:4000], options=["--kind", "linear"]), counts(1)
+    assert (health(engine.run_record(truth)) == "ok").all()
+    samples = truth.copy()
+    samples[:, 0] = truth[:, 0].clip(-quanta, quanta)
+    labels = health(engine.run_record(samples))
+    assert (labels[samples != truth] == "clipped").mean() > 0.9
+    assert (labels[np.abs(samples) != quanta] == "ok").all()
+
+
+def test_a_load_that_is_held_steady_is_not_clipped(tmp_path):
+    def load_test(seed):
+        rng = np.random.default_rng(seed)
+        load = np.interp(np.arange(12_000), np.arange(0, 12_000, 60), rng.uniform(0, 20, 100).repeat(2))
+        return np.round(load[:, None] * [1, 0.7, 1.3] + 0.004 * rng.normal(size=(12_000, 3)), 2)
+
+    labels = health(trained(tmp_path, load_test(0), options=["--kind", "linear"]).run_record(load_test(1)))
+    assert not (labels == "clipped").any()
+
+
 def test_a_rail_is_remembered_until_the_signal_passes_it(engine):
     samples = vibration(9000, seed=1)
     samples[:1000, 0] = samples[:1000, 0].clip(max=15)
@@ -121,7 +165,7 @@ def test_a_sensor_that_dies_on_its_rail_is_not_held_to_it(engine):
     assert np.abs(results.value - truth)[1000:-16, 0].max() < 2
 
 
-@given(period=st.sampled_from([4, 8, 20, 100 / 3, 100 / 7, 25.7, 333.3]), phase=st.sampled_from([0, 0.5, 0.123]))
+@given(period=st.sampled_from([4, 8, 11.11, 20, 100 / 3, 100 / 7, 25.7, 333.3]), phase=st.sampled_from([0, 0.5, 0.123]))
 @pytest.mark.parametrize(("step", "noise"), [(0, 0), (0.01, 0), (0.01, 0.003), (0.5, 0.1)])
 def test_a_steady_sine_is_not_clipped(engine, step, noise, period, phase):
     wave = np.sin(2 * np.pi * (np.arange(3000)[:, None] + phase) / period) * [20, 16, 10, -6] + MEANS
@@ -129,7 +173,7 @@ def test_a_steady_sine_is_not_clipped(engine, step, noise, period, phase):
     assert (engine.run_record(np.round(wave / step) * step if step else wave).cells["source"] == MEASURED).all()
 
 
-@pytest.mark.parametrize("marker", [9.9e37, -9.91e37, -7999, -1_000_000, -9999, -999.25])
+@pytest.mark.parametrize("marker", [9.9e37, -9.91e37, -7999, -1_000_000, -9999, -999.25, -(2**31)])
 @pytest.mark.parametrize("length", [1, 300])
 def test_a_marker_is_replaced_and_harms_no_estimate(engine, marker, length):
     truth = vibration(1500, seed=1)
@@ -168,6 +212,34 @@ def test_jumps_on_several_channels_are_suspect_and_no_reference_until_they_are_b
     assert_array_equal(health(results), np.where(samples == truth, "ok", "suspect"))
     assert_array_equal(results.value, samples)
     assert np.abs(results.cells["estimate"] - truth)[16:-16, :2].max() < 3
+
+
+@pytest.mark.parametrize("garbage", [2**31, -3e6, 4321])
+@pytest.mark.parametrize(
+    ("rows", "gaps"),
+    [([0], []), ([0, 1, 2, 3], []), ([500], [range(300, 500)]), ([500], [range(498, 500)]), ([500], [range(501, 3000)]),
+     ([500], [range(400, 500), range(501, 3000)])],
+    ids=["first", "first four", "after a long gap", "after a short gap", "last word", "last word after a gap"],
+)  # fmt: skip
+def test_garbage_with_no_sample_beside_it_is_never_ok_and_harms_no_estimate(engine, garbage, rows, gaps):
+    truth = vibration(3000, seed=1) + np.float32([0, 0, 100, 0])  # Beyond training's range, as in another season.
+    lost = truth.copy()
+    lost[1500:, 0] = lost[rows, 2] = np.nan
+    for gap in gaps:
+        lost[gap, 2] = np.nan
+    samples = lost.copy()
+    samples[rows, 2] = garbage * (1 + np.arange(len(rows)))
+    results, right = engine.run_record(samples), engine.run_record(lost)
+    assert set(health(results)[rows, 2]) <= {"suspect", "out_of_range"}
+    assert_array_equal(np.delete(health(results), rows, axis=0), np.delete(health(right), rows, axis=0))
+    assert_allclose(results.value[1500:, 0], right.value[1500:, 0], atol=0.05)
+
+
+def test_a_new_level_after_a_long_gap_is_no_jump(engine):
+    samples = vibration(600, seed=1)
+    samples[200:300] = np.nan
+    samples[300:] += 2000
+    assert (health(engine.run_record(samples))[300:400] == "ok").all()
 
 
 def test_a_blow_is_no_jump(engine):
@@ -223,3 +295,11 @@ def test_a_real_seismometer_at_full_scale_is_out_of_range_there_only(tmp_path):
     results, outside = engine.run_record(samples), np.abs(samples) > 8e6
     assert_array_equal(health(results) == "out_of_range", outside)
     assert_array_equal(results.cells["source"] != MEASURED, outside)
+
+
+@needs_shared
+def test_a_real_load_test_has_no_clipping(tmp_path):
+    folder = SHARED / "recordings" / "openlab-load-test"
+    engine = trained(tmp_path, *(read(path).data for path in sorted(folder.glob("train/*"))))
+    for path in [*folder.glob("test/*"), *folder.glob("extreme/*")]:
+        assert not (health(engine.run_record(read(path).data)) == "clipped").any()

@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose
 
 from vsensor.engine import fir
 from vsensor.engine.fir import solve
+from vsensor.models import bundle
+from vsensor.settings import SHIPPED_MODELS
 from vsensor_training.fir.covariance import precision, window_covariance
 from vsensor_training.windows import convolve, window_sums
 
@@ -55,3 +57,9 @@ def test_the_compiled_filter_is_the_product_and_gives_a_row_the_same_bits_in_any
         fir.apply(padded, signals, 0, starts[at : at + 1], alone)
     assert_allclose(together[0].T[starts], convolve(signals.astype(float), starts, weights.T), rtol=1e-5, atol=1e-5)
     assert together.tobytes() == alone.tobytes()
+
+
+def test_a_channel_with_no_reference_left_is_not_determined_however_small_the_ridge():
+    bank = bundle.load(SHIPPED_MODELS / "frame")[1].bank
+    found = bank[np.array([False, False, False, True]).tobytes()]
+    assert found.targets["is_determined"].tolist() == [True, True, True, False]

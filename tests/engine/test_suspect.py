@@ -1,9 +1,11 @@
 """Sensors that are alive but wrong, and structures that have changed."""
 
 from functools import cache
+from itertools import combinations
 
 import numpy as np
 import pytest
+from scipy.signal.windows import tukey
 
 from harm import events, harmed, health
 from support import rms, trained, vibration, wander
@@ -125,3 +127,11 @@ def test_a_frame_that_yields_loses_no_sample_and_the_log_does_not_simply_blame_a
     assert (results.cells["source"] == MEASURED).all()
     assert [entry.kind for entry in log[:2]] == ["strong_motion", "model_mismatch"]
     assert all("may be the structure" in entry.reason for entry in log if entry.new == "suspect")
+
+
+@pytest.mark.parametrize("failed", [*combinations(range(4), 2), *combinations(range(4), 3)])
+def test_losing_sensors_of_the_demos_frame_raises_no_mismatch(failed):
+    truth = next(simulate("frame", seed=1)).data
+    samples = np.tile(truth * tukey(len(truth), 0.3)[:, None], (2, 1))
+    samples[200:, failed] = np.nan
+    assert {entry.new for entry in events(shipped("frame"), shipped("frame").run_record(samples))} == {"missing"}

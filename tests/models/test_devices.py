@@ -86,4 +86,6 @@ def test_a_missing_device_is_an_error_even_for_a_model_with_no_network(models, t
 
 
 def test_an_unknown_device_in_the_environment_is_refused():
-    assert "'gpu' is not one of cpu, cuda" in vsensor("serve", env={"VSENSOR_DEVICE": "gpu"}, fails=True)
+    assert "--device cannot be 'gpu': input should be 'cpu', 'cuda'" in vsensor(
+        "serve", env={"VSENSOR_DEVICE": "gpu"}, fails=True
+    )

@@ -92,3 +92,19 @@ def test_a_marker_that_comes_late_is_not_served_as_measured(service, stream):
     series = service.series(stream, "a")
     assert series["health"][99:103] == ["unchecked", "out_of_range", "out_of_range", "unchecked"]
     assert series["source"][99:103] == ["measured", "virtual", "virtual", "measured"]
+
+
+def test_a_clipped_sensor_keeps_its_condition_between_its_peaks_until_it_passes_its_rail(service, stream):
+    def described():
+        channel = service.ok("GET", f"streams/{stream}")["channels"][0]
+        return channel["health"], channel["condition"]
+
+    samples = harmed(vibration(9000, seed=1), [("clipped", 0, 0, 8000)])
+    samples[2000:8000] = (samples[2000:8000] - [0, 50, -5, 0]) / 3 + [0, 50, -5, 0]
+    send(service, stream, samples[:8000], 0)
+    assert described() == ("ok", "clipped")
+    send(service, stream, samples[8000:], 8000)
+    assert described() == ("ok", "ok")
+    begin, end = service.ok("GET", f"streams/{stream}/events")
+    assert (begin["to"], end["to"], end["start"]) == ("clipped", "ok", begin["time"])
+    assert end["count"] == np.count_nonzero(np.diff(np.array(service.series(stream, "a")["health"]) == "clipped")) / 2

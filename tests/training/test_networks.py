@@ -11,10 +11,10 @@ from vsensor.models.card import Network
 from vsensor.models.sessions import open_graph
 from vsensor.recordings import read
 from vsensor_training.dataset import assemble
-from vsensor_training.networks.cwt_cnn import CwtCnn
+from vsensor_training.kinds.cwt_cnn import CwtDesign
+from vsensor_training.kinds.response_cnn import ResponseCnn, ResponseDesign
+from vsensor_training.networks.design import Schedule
 from vsensor_training.networks.fitting import fit_network
-from vsensor_training.networks.response_cnn import ResponseCnn
-from vsensor_training.options import ResponseShape, Schedule
 
 
 @pytest.fixture(scope="module")
@@ -25,11 +25,11 @@ def recording(tmp_path_factory):
 
 def fit(recording, design, target=0, schedule=None):
     schedule = schedule or Schedule(20, 8, 1e-3)
-    return fit_network(design, assemble([read(recording)], None, {}), target, [1, 2], schedule, 0, lambda _: None)
+    return fit_network(design, assemble([read(recording)], {}), target, [1, 2], schedule, 0, lambda _: None)
 
 
 def test_the_served_graph_is_equations_12_to_15_on_the_window_of_equation_20():
-    design = ResponseCnn(ResponseShape(window=15, kernel1=6, kernel2=5, filters=10, hidden=5), lookahead=0)
+    design = ResponseDesign(ResponseCnn(window=15, kernel1=6, kernel2=5, filters=10, hidden=5), lookahead=0)
     x = np.random.default_rng(0).uniform(-1, 1, (40, 3))
     x[0] = 1  # So that scaling by the peak changes nothing.
     model = design.build(3)
@@ -47,16 +47,16 @@ def test_the_served_graph_is_equations_12_to_15_on_the_window_of_equation_20():
 
 
 def test_the_wavelet_network_has_its_stated_size():
-    assert CwtCnn(100, None, 16).build(2).count_params() == 30_836
+    assert CwtDesign(100, None, 16).build(2).count_params() == 30_836
 
 
 @pytest.mark.parametrize(("activation", "lookahead"), [("tanh", 0), ("sigmoid", 3), ("relu", 24)])
 def test_every_form_of_the_response_network_exports_faithfully(recording, activation, lookahead):
-    network, _ = fit(recording, ResponseCnn(ResponseShape(activation=activation), lookahead))
+    network, _ = fit(recording, ResponseDesign(ResponseCnn(activation=activation), lookahead))
     assert 0 < network.export_error < 1e-5
 
 
-@pytest.mark.parametrize("base", [ResponseCnn, CwtCnn])
+@pytest.mark.parametrize("base", [ResponseDesign, CwtDesign])
 def test_a_graph_that_is_not_keras_is_refused(recording, base):
     class Careless(base):
         def export(self, model, examples):
@@ -67,11 +67,11 @@ def test_a_graph_that_is_not_keras_is_refused(recording, base):
             return graph
 
     with pytest.raises(VsensorError, match="differs from Keras"):
-        fit(recording, Careless(ResponseShape(), 0) if base is ResponseCnn else Careless(100, None, 16))
+        fit(recording, Careless(ResponseCnn(), 0) if base is ResponseDesign else Careless(100, None, 16))
 
 
 def test_a_network_that_learns_nothing_stops_early_and_is_not_served(recording):
-    network, _ = fit(recording, ResponseCnn(ResponseShape(), 0), 4, Schedule(50_000, 32, 1e-2, patience=500))
+    network, _ = fit(recording, ResponseDesign(ResponseCnn(), 0), 4, Schedule(50_000, 32, 1e-2, patience=500))
     assert network.steps_run < 5000
     assert not network.is_served
 

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from dataclasses import replace
 from statistics import geometric_mean
@@ -6,7 +7,6 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from rich.progress import Progress
 
 from harm import events
 from support import SHARED, needs_shared, rms, save, trained, vibration, vsensor
@@ -23,21 +23,21 @@ def only(study, columns, cases=slice(None)):
     """The rows of a study for some of its trained models, and its methods that need no training."""
     kept = [replace(case, models={column: case.models[column] for column in columns}) for case in study.cases[cases]]
     part = replace(study, cases=kept)
-    return list(figures(part, run(part, Progress(disable=True)), study.measures[0]))
+    return list(figures(part, run(part), study.measures[0]))
 
 
 def gain(rows, column):
     return geometric_mean(row["published"] / row[column] for row in rows)
 
 
-@pytest.mark.long
 def test_six_dof_is_reproduced_and_beaten(tmp_path):
     cases = json.loads(vsensor("reproduce", "six-dof", "--json", "--plot", tmp_path / "p.svg"))["cases"]
     assert [(case["case"], case["published"]) for case in cases[::5]] == [("1-1", 2.75e-5), ("1-6", 1.1e-4)]
     assert 1 / 3 < gain(cases, "response-cnn") < 3
     assert gain(cases, "adaptive") > 100
     assert gain(cases, "adaptive") > gain(cases, "adaptive-no-lookahead") > gain(cases, "linear-no-lookahead") > 1
-    assert len(ElementTree.parse(tmp_path / "p.svg").findall(".//{*}polyline")) == 8
+    paths = ElementTree.parse(tmp_path / "p.svg").findall(".//{*}path")
+    assert sum(bool(re.search("stroke: #(1c2430|c8500a)", path.get("style", ""))) for path in paths) == 8
 
 
 @pytest.mark.long

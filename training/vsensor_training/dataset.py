@@ -75,13 +75,10 @@ def whole_windows(gaps: Flags, history: int, lookahead: int) -> Flags:
     return whole
 
 
-def assemble(
-    recordings: Sequence[Recording], rate_hz: float | None, ranges: Mapping[str, tuple[float, float]]
-) -> Dataset:
-    """Join recordings that have the same channels, in any order. `rate_hz` is for those that state none."""
+def assemble(recordings: Sequence[Recording], ranges: Mapping[str, tuple[float, float]]) -> Dataset:
+    """Join recordings that have the same channels, in any order."""
     first = recordings[0]
-    owner = "--rate" if rate_hz else str(first.path)
-    rate_hz = rate_hz or first.rate_hz
+    owner, rate_hz = str(first.path), first.rate_hz
     if rate_hz is None:
         raise VsensorError(f"{first.path} does not state its sample rate. Give it with --rate HZ.")
     if not 2 <= len(first.channels) <= MAX_CHANNELS:

@@ -20,7 +20,7 @@ _OPEN = {"/healthz", "/readyz", "/ping", "/docs", "/openapi.json", *PAGE_FILES}
 
 class Access:
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
-        self._app, self._origins = app, settings.cors_origins
+        self._app, self._origins = app, settings.options.origins
         self._write, self._read = _digests(settings.write_token), _digests(settings.read_token)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

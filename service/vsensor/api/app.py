@@ -50,11 +50,11 @@ def create_app(settings: Settings) -> FastAPI:
     )
     app.add_middleware(LimitedBodies, budget=service.received)
     app.add_middleware(Access, settings=settings)
-    if settings.cors_origins:  # Outermost, since a browser's preflight has no token.
+    if settings.options.origins:  # Outermost, since a browser's preflight has no token.
         methods, headers = ["GET", "PUT", "POST", "DELETE"] if settings.write_token else ["GET"], ["Authorization"]
         app.add_middleware(
             CORSMiddleware,
-            allow_origins=settings.cors_origins,
+            allow_origins=settings.options.origins,
             allow_methods=methods,
             allow_headers=headers,
             allow_private_network=True,
@@ -80,7 +80,7 @@ def create_app(settings: Settings) -> FastAPI:
     def ready() -> dict[str, str]:
         """Whether frames can be stored now. Every model has run once by the time that this answers."""
         service.check()
-        return {"status": "ready", "provider": PROVIDERS[settings.device]}
+        return {"status": "ready", "provider": PROVIDERS[settings.options.device]}
 
     @app.exception_handler(VsensorError)
     async def refused(_: Request, error: VsensorError) -> Response:

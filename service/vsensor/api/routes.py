@@ -78,7 +78,9 @@ def rest_routes(service: Service) -> APIRouter:
             await asyncio.to_thread(models.refresh)
             version = None if body.version == "latest" else body.version
             engine = await asyncio.to_thread(models.version, body.model, version)
-            put = partial(control.put_stream, store, stream, body.model, engine, service.settings.max_streams, options)
+            put = partial(
+                control.put_stream, store, stream, body.model, engine, service.settings.options.max_streams, options
+            )
         return json_response(views.describe(await service.change(stream, put)))
 
     @router.post(_SAMPLES, response_model=schemas.FrameReply, openapi_extra={"requestBody": _FRAME_BODY})

@@ -27,9 +27,9 @@ _RESCAN_S, _LAST_WRITES_S = 1, 5
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.store = settings, Store(settings.redis)
-        self.models = Registry(settings.models, settings.data / "models", settings.device)
-        self.history = History(self.store, Folder(settings.data / "archive", settings.retention))
-        self.scheduler = ArchiveScheduler(self.history, settings.retention)
+        self.models = Registry(settings.models, settings.data / "models", settings.options.device)
+        self.history = History(self.store, Folder(settings.data / "archive", settings.options.limits))
+        self.scheduler = ArchiveScheduler(self.history, settings.options.limits)
         self.received, self.unsent = Budget(), Budget()
         # What takes long, such as a backlog or the solve for a new set of failed channels, holds up no live stream.
         slow, bulk = (Batcher(Ingest(self.history, self.models, self.scheduler, wait=True)) for _ in range(2))

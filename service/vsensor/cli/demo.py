@@ -5,57 +5,45 @@ import tempfile
 import threading
 import time
 import webbrowser
-from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from itertools import count, islice
 from pathlib import Path
 
-import numpy as np
 import uvicorn
 from rich.live import Live
-from scipy.signal.windows import tukey
 
 from vsensor.api.app import create_app
 from vsensor.api.protocols import uvicorn_options
 from vsensor.cli import terminal
 from vsensor.cli.serve import prepared
 from vsensor.cli.tokens import given_token
-from vsensor.client import Client, Gateway, Reply
-from vsensor.engine.results import MEASURED, SOURCES, VIRTUAL
-from vsensor.errors import Unavailable, VsensorError
-from vsensor.settings import SHIPPED_MODELS
-from vsensor.streams.frames import Frame
-from vsensor.wire.binary import encode_frame
-from vsensor_training.structures.catalogue import simulate
-from vsensor_training.structures.fault_injection import Sensors
+from vsensor.client import Client
+from vsensor.demo.rig import FAIL_AT_S, HEADINGS, TICK_S, Rig
+from vsensor.settings import SHIPPED_MODELS, DemoOptions
 
 _FAILING = {"six-dof": "dof4", "beam": "loc06", "frame": "CU_3"}
-_SEED = 1  # The shipped models were trained on seed 0, so none has seen these recordings.
-_TICK_S, _FAIL_AT_S, _PATIENCE_S = 0.1, 2, 60
-_ROUND_S = 900  # The streams are then made anew, or a demo left running would fill the disk.
-_HEADINGS = ["Structure", "Sensor", "Source", "Truth", "Estimate", "Sigma", "Error", "Unit", "NRMSE"]
 
 
-def run(arguments: Namespace) -> None:
+def run(options: DemoOptions) -> None:
     console = terminal.console()
-    with nullcontext(arguments.url) if arguments.url else _own_service(arguments) as url:
-        client = Client(url, given_token("write", arguments.token_dir))
+    with nullcontext(options.url) if options.url else _own_service(options) as url:
+        client = Client(url, given_token("write", options.token_dir))
         page = f"{url}/#stream=demo-beam&channel={_FAILING['beam']}"
-        print(f"Each structure loses a sensor after {_FAIL_AT_S} s. Ctrl-C stops the demo.")
+        print(f"Each structure loses a sensor after {FAIL_AT_S} s. Ctrl-C stops the demo.")
         print(f"Watch it, and break others, at {page}", flush=True)
-        rigs = [_Rig(structure, sensor) for structure, sensor in _FAILING.items()]
+        rigs = [Rig(structure, sensor) for structure, sensor in _FAILING.items()]
         rows = (row for _ in count() for row in zip(*(rig.round(client) for rig in rigs), strict=True))
-        ticks = math.ceil(arguments.seconds / _TICK_S) if arguments.seconds else None
+        ticks = math.ceil(options.seconds / TICK_S) if options.seconds else None
         due = time.monotonic()
         with Live(console=console, auto_refresh=False) as live:
             for tick, shown in enumerate(islice(rows, ticks)):
-                if tick == 0 and arguments.browser == "yes":
+                if tick == 0 and options.browser == "yes":
                     _open(page)
-                live.update(table := terminal.table(_HEADINGS, shown), refresh=True)
+                live.update(table := terminal.table(HEADINGS, shown), refresh=True)
                 if not console.is_terminal and tick % 10 == 0:  # A log gets a table a second.
                     console.print(table)
-                due += _TICK_S
+                due += TICK_S
                 time.sleep(max(due - time.monotonic(), 0))
 
 
@@ -65,59 +53,13 @@ def _open(page: str) -> None:
         threading.Thread(target=webbrowser.open, args=[page], daemon=True).start()
 
 
-class _Rig:
-    """One simulated structure. The service is given its truth only to hand on to the page."""
-
-    def __init__(self, structure: str, sensor: str) -> None:
-        recording = next(simulate(structure, _SEED))
-        assert recording.rate_hz is not None
-        recording.data[:] *= tukey(len(recording.data), 0.3)[:, None]  # It is played in a loop, which must not jump.
-        self._model, self._sensor, self._recording, self._rate_hz = (structure, sensor, recording, recording.rate_hz)
-        self._column, self._sensors = recording.names.index(sensor), Sensors(recording.data)
-        self._decimals = max(4 - int(np.log10(np.abs(recording.data[:, self._column]).max())), 0)
-
-    def round(self, client: Client) -> Iterator[list[str]]:
-        """Stream from row 0, and yield a row of the table for each frame."""
-        stream, truths = f"demo-{self._model}", self._recording.data[:, self._column]
-        with suppress(VsensorError):  # Most likely there is none; any other cause meets the next call too.
-            client.call("DELETE", stream, purge="true")
-        client.call("PUT", stream, {"model": self._model})
-        client.call("POST", stream, encode_frame(Frame(tuple(self._recording.names), self._recording.data)), "demo")
-        squared_error = squared_truth = 0.0
-        for reply in self._replies(client, stream):
-            truth = truths.take(range(reply.first_row, reply.first_row + len(reply.value)), mode="wrap")
-            source, numbers = MEASURED, [*truth[-1:], *[math.nan] * 4][:4]
-            if self._sensor in reply.channels:
-                at = reply.channels.index(self._sensor)
-                value, virtual, source = (reply.value[:, at], reply.source[:, at] == VIRTUAL, reply.source[-1, at])
-                squared_error += np.square(value - truth)[virtual].sum()
-                squared_truth += np.square(truth)[virtual].sum()
-                numbers = [truth[-1], value[-1], reply.sigma[-1, at], value[-1] - truth[-1]]
-            figures = ["-".rjust(7) if math.isnan(number) else f"{number:7.{self._decimals}f}" for number in numbers]
-            nrmse = f"{math.sqrt(squared_error / squared_truth):.3f}" if squared_truth else "-"
-            unit = self._recording.channels[self._column].unit
-            yield [self._model, self._sensor, SOURCES[source], *figures, unit, nrmse]
-
-    def _replies(self, client: Client, stream: str) -> Iterator[Reply]:
-        names, faults = self._recording.names, {}
-        with Gateway(client, stream, names, _PATIENCE_S, ahead=1) as gateway:
-            for tick in range(round(_ROUND_S / _TICK_S)):
-                with suppress(Unavailable):  # The gateway waits for the service to return.
-                    if tick == round(_FAIL_AT_S / _TICK_S):
-                        client.call("PUT", stream, {"fault": "cut"}, f"demo/{self._sensor}")
-                    asked = client.call("GET", stream, route="demo")["faults"]
-                    faults = {names.index(name): fault for name, fault in asked.items()}
-                start, stop = (round(at * _TICK_S * self._rate_hz) for at in (tick, tick + 1))
-                yield from gateway.send(self._sensors.read(start, stop, faults), start)
-
-
 @contextmanager
-def _own_service(arguments: Namespace) -> Iterator[str]:
+def _own_service(options: DemoOptions) -> Iterator[str]:
     with (
         tempfile.TemporaryDirectory() as scratch,
-        prepared(arguments, SHIPPED_MODELS, arguments.data or Path(scratch)) as (settings, listener, url),
+        prepared(options, SHIPPED_MODELS, options.data or Path(scratch)) as (settings, listener, url),
     ):
-        server = uvicorn.Server(uvicorn.Config(create_app(settings), **uvicorn_options(settings.max_connections)))
+        server = uvicorn.Server(uvicorn.Config(create_app(settings), **uvicorn_options(options.max_connections)))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:

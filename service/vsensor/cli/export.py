@@ -1,10 +1,10 @@
-from argparse import Namespace
 from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
 
 from vsensor.cli import terminal
+from vsensor.cli.commands import ExportOptions
 from vsensor.cli.tokens import given_token
 from vsensor.client import Client
 from vsensor.engine.results import MISSING, SUSPECT, UNCHECKED, VIRTUAL
@@ -19,29 +19,29 @@ _COUNTED = {"virtual": ("source", VIRTUAL), "missing": ("source", MISSING)}
 _COUNTED |= {"suspect": ("health", SUSPECT), "unchecked": ("health", UNCHECKED)}
 
 
-def run(arguments: Namespace) -> None:
-    write, client = writer_for(arguments.out), Client(arguments.url, given_token("write") or given_token("read"))
-    stream = client.call("GET", arguments.stream)
+def run(options: ExportOptions) -> None:
+    write, client = writer_for(options.out), Client(options.url, given_token("write") or given_token("read"))
+    stream = client.call("GET", options.stream)
     channels = {channel["name"]: Channel.model_validate(channel) for channel in stream["channels"]}
-    names = list(dict.fromkeys(arguments.channel))
-    query = {"format": "arrow", "channels": names} | {"from": arguments.start or "", "to": arguments.to or ""}
-    with client.download(arguments.stream, "export", query) as body, terminal.progress() as progress:
+    names = list(dict.fromkeys(options.channel))
+    query = {"format": "arrow", "channels": names} | {"from": options.start, "to": options.to}
+    with client.download(options.stream, "export", query) as body, terminal.progress() as progress:
         chosen = [channels[name] for name in names or channels]
-        heading = Heading(chosen, stream["rate_hz"], zoned=True, values_only=arguments.values_only)
-        tally, task = _Tally(heading), progress.add_task("export", total=None)
+        heading = Heading(chosen, stream["rate_hz"], zoned=True, values_only=options.values_only)
+        tally = _Tally(heading)
 
         def pieces() -> Iterator[Filled]:
             for piece in read_arrow(body, heading):
                 tally.add(piece)
-                progress.update(task, description=f"export: {tally.rows:,} rows")
+                progress("export", 0)
                 yield piece
 
         rest = pieces()
         if (first := next(rest, None)) is None:
-            raise VsensorError(f"The stream {arguments.stream!r} has no rows in that range. Check --from and --to.")
-        with staged(arguments.out) as new:
+            raise VsensorError(f"The stream {options.stream!r} has no rows in that range. Check --from and --to.")
+        with staged(options.out) as new:
             write(new, heading, chain([first], rest))
-    print(*tally.lines(), f"Wrote {tally.rows} rows to {arguments.out}.", sep="\n")
+    print(*tally.lines(), f"Wrote {tally.rows} rows to {options.out}.", sep="\n")
 
 
 class _Tally:

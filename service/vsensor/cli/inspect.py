@@ -1,17 +1,16 @@
-from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import orjson
 
 from vsensor.cli import terminal
-from vsensor.cli.opening import reading
-from vsensor.recordings import Source, open_source
+from vsensor.recordings import Reading, Source, open_source
 
 
-def run(arguments: Namespace) -> None:
-    found = _described(source := open_source(arguments.files, reading(arguments)))
-    if arguments.json:
+def run(files: list[Path], reading: Reading, as_json: bool) -> None:
+    found = _described(source := open_source(files, reading))
+    if as_json:
         print(orjson.dumps(found, option=orjson.OPT_INDENT_2 | orjson.OPT_SERIALIZE_NUMPY).decode())
         return
     rate_hz, samples = source.rate_hz, found["samples"]

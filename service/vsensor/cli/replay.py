@@ -1,49 +1,51 @@
 import time
-from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 
 from vsensor.cli import terminal
-from vsensor.cli.opening import reading, tell_assumptions, tell_notes
+from vsensor.cli.commands import ReplayOptions
 from vsensor.cli.tokens import given_token
 from vsensor.client import Client, Gateway, Reply
 from vsensor.engine.results import VIRTUAL
 from vsensor.errors import VsensorError, listed
 from vsensor.models.card import Channel
-from vsensor.recordings import Recording, open_source
-from vsensor.recordings.matching import arranged, columns_of
+from vsensor.recordings import Reading, Recording, open_source
+from vsensor.recordings.matching import arranged, columns_of, tell_assumptions
+from vsensor.recordings.source import tell_notes
 
 _MAX_DEFAULT_ROWS = 2000
 
 
-def run(arguments: Namespace) -> None:
-    client, name = Client(arguments.url, given_token("write")), arguments.stream
-    for path in arguments.files:
+def run(files: list[Path], reading: Reading, options: ReplayOptions) -> None:
+    client, name = Client(options.url, given_token("write")), options.stream
+    for path in files:
         path.stat()  # Before a stream is made for a file that is not there.
-    stream = client.call("PUT", name, {"model": arguments.model}) if arguments.model else client.call("GET", name)
+    stream = client.call("PUT", name, {"model": options.model}) if options.model else client.call("GET", name)
     rate_hz, channels = stream["rate_hz"], [Channel.model_validate(channel) for channel in stream["channels"]]
-    source = open_source(arguments.files, reading(arguments, [channel.name for channel in channels]))
+    source = open_source(files, reading.wanting([channel.name for channel in channels]))
     columns = columns_of(source, channels, rate_hz, "the stream")
     if extra := [name for column, name in enumerate(source.names) if column not in columns.values()]:
         raise VsensorError(f"The stream has no channel {listed(extra)}. Give --leave-out NAME, or train with it.")
     names = list(columns)
-    samples, rows_per_s = arranged(Recording.of(source).data, names, columns), rate_hz * arguments.speed
+    samples, rows_per_s = arranged(Recording.of(source).data, names, columns), rate_hz * options.speed
     tell_notes(source)
     tell_assumptions(source, columns, channels, rate_hz, "the stream")
-    step = arguments.frame_rows or min(
+    step = options.frame_rows or min(
         max(round(rows_per_s / 10), 1) if rows_per_s else _MAX_DEFAULT_ROWS, _MAX_DEFAULT_ROWS
     )
 
     # A file that states its start is placed by time, as a gateway's frames would be.
-    start_ms = None if source.start_ns is None or arguments.index is not None else source.start_ns / 1e6
-    first = arguments.index or 0
+    start_ms = None if source.start_ns is None or options.index is not None else source.start_ns / 1e6
+    first = options.index or 0
     if start_ms is not None and stream["start"] is not None:
         first = round((start_ms - stream["start"]) * rate_hz / 1000)
 
     def replies(gateway: Gateway) -> Iterator[Reply]:
         # The rows before `stored` go at full speed. Skipping them would call another file's rows stored.
         resumed, began = min(max(gateway.stored() - first, 0), len(samples)), None
-        for at in progress.track(range(0, len(samples), step), description="replay"):
+        for at in range(0, len(samples), step):
+            progress("replay", at / len(samples))
             values = samples[at : at + step]
             if rows_per_s and (rows := at + len(values) - resumed) > 0:
                 began = began or time.monotonic()
@@ -55,7 +57,7 @@ def run(arguments: Namespace) -> None:
         yield from gateway.flush()
 
     virtual: Counter[str] = Counter()
-    with terminal.progress() as progress, Gateway(client, name, names, arguments.patience) as gateway:
+    with terminal.progress() as progress, Gateway(client, name, names, options.patience) as gateway:
         for reply in replies(gateway):
             virtual.update(dict(zip(reply.channels, (reply.source == VIRTUAL).sum(axis=0).tolist(), strict=True)))
     for channel, rows in (+virtual).items():

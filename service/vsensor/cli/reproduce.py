@@ -1,9 +1,9 @@
 import json
-from argparse import Namespace
 from pathlib import Path
 from statistics import geometric_mean
 
 from vsensor.cli import terminal
+from vsensor.cli.commands import Shaking
 from vsensor.errors import VsensorError
 from vsensor.files import staged
 from vsensor_training.evaluation import plots
@@ -12,20 +12,19 @@ from vsensor_training.papers.study import Study, Traces, figures
 from vsensor_training.papers.study import run as run_study
 
 
-def run(arguments: Namespace) -> None:
-    plot = arguments.plot or Path(f"{arguments.study}.svg")
-    if plot.exists() and not plot.read_bytes().startswith(plots.SHEET_HEAD.encode()):
+def run(name: str, options: Shaking, plot: Path, as_json: bool) -> None:
+    if plot.exists() and plots.SHEET_MARK not in plot.read_bytes()[:100]:
         raise VsensorError(f"{plot} exists and is not one of vsensor's plots. Choose another --plot.")
-    if arguments.study == "frame":
-        study = cwt.frame(arguments.seed, arguments.motions)
-    elif arguments.motions:
-        raise VsensorError(f"--motions shakes the frame's ground, and {arguments.study} has none. Leave it out.")
+    if name == "frame":
+        study = cwt.frame(options.seed, options.motions)
+    elif options.motions:
+        raise VsensorError(f"--motions shakes the frame's ground, and {name} has none. Leave it out.")
     else:
-        study = getattr(response, arguments.study.replace("-", "_"))(arguments.seed)
+        study = getattr(response, name.replace("-", "_"))(options.seed)
     with terminal.progress() as progress:
         traces = run_study(study, progress)
     tables = {measure: list(figures(study, traces, measure)) for measure in study.measures}
-    (_print_json if arguments.json else _print_tables)(study, tables)
+    (_print_json if as_json else _print_tables)(study, tables)
     with staged(plot) as new:
         new.write_text(_sheet(study, traces), encoding="utf-8")
     terminal.notice(f"Wrote {plot}.")
@@ -61,5 +60,5 @@ def _sheet(study: Study, traces: Traces) -> str:
         recording = case.recordings[0].only([case.target])
         for column in (next(iter(case.models)), "adaptive"):
             label = f"{case.name}: {column} ({recording.channels[0].unit})"
-            panels.append(plots.time_plot(*traces[case.name][column][0], recording.rate_hz or 1, label))
+            panels.append((traces[case.name][column][0], recording.rate_hz or 1, label))
     return plots.sheet(panels, f"{study.title}. The truth is solid, the estimate dashed, and its 95% band shaded.")

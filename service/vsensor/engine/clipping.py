@@ -11,7 +11,7 @@ import numpy as np
 
 from vsensor.engine.compiler import Record, compiled
 from vsensor.engine.parameters import RAIL_HORIZONS, Parameters
-from vsensor.engine.quality import NOT_MOTION, ON_LOWER_RAIL, ON_UPPER_RAIL, PAST_RAIL, UNUSABLE
+from vsensor.engine.quality import NOT_CLIPPING, NOT_MOTION, ON_LOWER_RAIL, ON_UPPER_RAIL, UNUSABLE
 from vsensor.engine.results import Floats, Records
 from vsensor.engine.state import Stored
 from vsensor.engine.window import Window
@@ -28,9 +28,12 @@ _NEIGHBOUR_MARGIN = 4  # A channel may have moved this many times as far as its 
 
 @compiled
 def check_clipping(
-    parameters: Parameters, stored: Stored, window: Window, first: int, column: int, hindsight: int
+    parameters: Parameters, stored: Stored, window: Window, first: int, column: int, quanta: Floats, hindsight: int
 ) -> None:
-    """Flag one channel's samples on a rail, from `first` on. One is weighed a row later, with both its flanks."""
+    """Flag one channel's samples on a rail, from `first` on. One is weighed a row later, with both its flanks.
+
+    `quanta` is the converter's step, as far as it was known at each of those rows.
+    """
     series, rails = window.samples[:, column], stored.rails[column]
     upper, lower = stored.candidates[column, 0, 0], stored.candidates[column, 1, 0]
     before, sample = series[first - 2], series[first - 1]
@@ -45,7 +48,7 @@ def check_clipping(
                 if sign * sample == rails[side]:
                     candidates[0].hit_row = window.start + at
                 elif _follow(candidates, sign * sample, sign * (before + after), window.start + at) or sample == before:
-                    _weigh(parameters, stored, window, at, column, side, hindsight)
+                    _weigh(parameters, stored, window, at, column, side, quanta[at - first], hindsight)
 
         if (after >= rails[0] or -after >= rails[1]) and not window.quality[at, column] & NOT_MOTION:
             side = 0 if after >= rails[0] else 1
@@ -53,7 +56,7 @@ def check_clipping(
                 window.quality[at, column] |= (ON_LOWER_RAIL if side else ON_UPPER_RAIL) | UNUSABLE
             else:
                 rails[side] = np.nan
-                window.quality[at, column] |= PAST_RAIL
+                window.quality[at, column] |= NOT_CLIPPING
         before, sample = sample, after
 
 
@@ -80,7 +83,14 @@ def _begin(candidate: Record, value: float, flanks: float, row: int) -> None:
 
 @compiled
 def _weigh(
-    parameters: Parameters, stored: Stored, window: Window, at: int, column: int, side: int, hindsight: int
+    parameters: Parameters,
+    stored: Stored,
+    window: Window,
+    at: int,
+    column: int,
+    side: int,
+    quantum: float,
+    hindsight: int,
 ) -> None:
     """The sample before `at` repeats a candidate or the sample before it."""
     sensor, series = parameters.sensors[column], window.samples[:, column]
@@ -89,9 +99,9 @@ def _weigh(
     while flat <= _LONGEST_TOP and series[at - 1 - flat] == sample:
         flat += 1
     foot = at - 1 - flat  # The last row before the top.
-    if flat > _LONGEST_TOP or not _is_peak(sensor, window, foot, at, column, sign):
+    if flat > _LONGEST_TOP or not _is_peak(sensor, quantum, window, foot, at, column, sign):
         return
-    quantum = _local_quantum(series, at, sensor.quantum)
+    quantum = _local_quantum(series, at, quantum)
     # A one-sided signal, such as traffic's strain, piles up at its value of rest.
     if abs(sample - sensor.median) <= quantum or _is_often_missed(series, at, quantum):
         return
@@ -115,7 +125,7 @@ def _weigh(
         candidate.flanks = flanks
         candidate.hit_row = row
         candidate.evidence = max(candidate.evidence + min(math.log(odds), _MOST_A_SAMPLE), 0)
-        if candidate.evidence >= _PROOF:
+        if candidate.evidence >= _PROOF and not _may_be_stuck(window, at, column, sign):
             candidate.evidence = 0
             stored.rails[column, side] = value
             for before in range(at - hindsight, at):
@@ -124,7 +134,7 @@ def _weigh(
 
 
 @compiled
-def _is_peak(sensor: Record, window: Window, foot: int, at: int, column: int, sign: int) -> bool:
+def _is_peak(sensor: Record, quantum: float, window: Window, foot: int, at: int, column: int, sign: int) -> bool:
     """Whether the rows between `foot` and `at` are the top of a peak that can be evidence of a rail."""
     series, quality = window.samples[:, column], window.quality[:, column]
     sample, flat = series[at - 1], at - 1 - foot
@@ -135,7 +145,19 @@ def _is_peak(sensor: Record, window: Window, foot: int, at: int, column: int, si
         return False
     rise, fall = sign * (sample - series[foot]), sign * (sample - series[at])
     height = max(rise, fall, sign * (sample - series[foot - 1]))
-    return bool(rise > 0 and fall >= 0 and height > _LEAST_QUANTA * sensor.quantum)
+    return bool(rise > 0 and fall >= 0 and height > _LEAST_QUANTA * quantum)
+
+
+@compiled
+def _may_be_stuck(window: Window, at: int, column: int, sign: int) -> bool:
+    """A sensor that sticks in mid-motion has a flat top too. So one below the latest peaks counts once it has ended."""
+    series = window.samples[:, column]
+    if series[at] != series[at - 1]:
+        return False
+    for before in range(at - _RECENT_ROWS, at):
+        if sign * series[before] > sign * series[at] and not window.quality[before, column] & NOT_MOTION:
+            return True
+    return False
 
 
 @compiled
@@ -164,7 +186,7 @@ def _flat_top_odds(series: Floats, foot: int, flat: int, sign: int, reach: float
 
 @compiled
 def _local_quantum(series: Floats, at: int, quantum: float) -> float:
-    """The grid of the recent steps, if they show one. A gateway may round coarsely, or to a fixed count of digits."""
+    """The grid of the recent steps, if they show one. With a fixed count of digits, large numbers are coarser."""
     smallest = np.inf
     for before in range(at - _RECENT_ROWS + 1, at + 1):
         if 0 < abs(series[before] - series[before - 1]) < smallest:

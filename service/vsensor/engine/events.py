@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vsensor.engine.quality import FLATLINE, INVALID, ON_RAIL, PAST_RAIL
-from vsensor.engine.results import ALERTS, CLIPPED, DISABLED, HEALTHS, MISSING, OK, SUSPECT, Outcome
+from vsensor.engine.quality import FLATLINE, INVALID, NOT_CLIPPING, ON_RAIL
+from vsensor.engine.results import ALERTS, CLIPPED, DISABLED, HEALTHS, MISSING, OK, STUCK, SUSPECT, Outcome
 from vsensor.models.card import Card
 
 _MEMORY_S = 300  # A fault that comes back after longer than this is a new one.
@@ -84,11 +84,11 @@ class Journal:
         is_unchanged = states.tobytes() == bytes(self.states) * len(states)
         is_quiet = self.quiet_until is None or outcome.stop <= self.quiet_until
         is_clipping = any(episode.fault == CLIPPED and episode.is_open for episode in self.episodes)
-        if is_unchanged and is_quiet and not (is_clipping and (outcome.quality & PAST_RAIL).any()):
+        if is_unchanged and is_quiet and not (is_clipping and (outcome.quality & NOT_CLIPPING).any()):
             return self, []
 
         telling = states != np.vstack([self.states, states[:-1]])
-        telling[:, : -len(ALERTS)] |= outcome.quality & PAST_RAIL > 0
+        telling[:, : -len(ALERTS)] |= outcome.quality & NOT_CLIPPING > 0
         writer = _Writer(self, card)
         for at, column in np.argwhere(telling).tolist():
             writer.wait_until(outcome.index + at)
@@ -132,8 +132,8 @@ class _Writer:
             elif ended and is_over:
                 self.close(ended)
         clipping = self.episodes.get((column, CLIPPED))
-        if clipping and clipping.is_open and outcome.quality[at, column] & PAST_RAIL:
-            clipping.recovery = "Its signal has gone past the rail."
+        if clipping and clipping.is_open and outcome.quality[at, column] & NOT_CLIPPING:
+            clipping.recovery = "It is stuck on its rail." if new == STUCK else "Its signal has gone past the rail."
             self.close(clipping)
 
     def wait_until(self, row: int) -> None:

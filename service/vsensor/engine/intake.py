@@ -33,7 +33,7 @@ def take_in(parameters: Parameters, stored: Stored, rows: Floats) -> Window:
     _copy(stored.quality, window.quality[:kept])
     _copy(rows, window.samples[kept:])
     if parameters.settings[0].finds_faults:
-        check_signals(parameters, stored, window, kept)
+        check_signals(parameters, stored, window, kept, np.empty((width, len(rows)), np.float32))
     else:
         for at in range(kept, length):
             for column in range(width):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vsensor.engine import detector, residuals
-from vsensor.engine.compiler import compiled, entry_point
+from vsensor.engine.compiler import allocating, entry_point
 from vsensor.engine.diagnosis import Diagnosis, diagnose
 from vsensor.engine.fir import Filter, FilterBank
 from vsensor.engine.offsets import restart_offsets
@@ -45,13 +45,29 @@ class _Candidate(NamedTuple):
 
 
 @entry_point
-@compiled
-def _retest(
-    parameters: Parameters, stored: Stored, window: Window, found: Filter, first: int, outputs: Floats, tested: Records
-) -> None:
+@allocating
+def _test_without(
+    parameters: Parameters, stored: Stored, window: Window, found: Filter, first: int, rest: Flags, implied: Floats
+) -> tuple[float, float]:
+    """The residual test with fewer references: the worst ratio among the `rest`, and the sum of their log ratios.
+
+    It fills (channel, probe) `implied` with what the references imply of each channel.
+    """
+    outputs = np.zeros((*found.errors.shape, INTERVAL), np.float32)
+    tested: Records = np.zeros(len(rest), RESIDUAL)
     residuals.probe(parameters, found, window.signals, first - window.start, outputs)
     residuals.compare(found, window.series, first - window.start, outputs, tested)
     residuals.test(parameters, stored, found, first // INTERVAL, tested)
+    judged, worst, misfit = 0, 0.0, 0.0
+    for column, residual in enumerate(tested):
+        for number, row in enumerate(residuals.PROBES):
+            implied[column, number] = outputs[residual.expert, column, row]
+        if rest[column] and found.targets[column].is_determined:
+            judged += 1
+            worst = max(worst, residual.total_ratio + _PERFECT)
+            misfit += math.log(residual.total_ratio + _PERFECT)
+    # With no channel left to judge, "the rest agree" says nothing.
+    return worst / math.sqrt(max(judged / _FEW_CHANNELS, 1)) if judged else 1.0, misfit
 
 
 class Isolation:
@@ -69,7 +85,7 @@ class Isolation:
         return fault
 
     def warm_up(self) -> None:
-        self._test(self._bank.references)
+        self._leave_out(0)  # No channel is healthy yet, so this solves nothing.
         detector.conclude(self._stored, self._scratch, self._bank.whole, False)
 
     def _best_to_leave_out(self, shares: Floats) -> tuple[float, _Candidate]:
@@ -86,19 +102,12 @@ class Isolation:
     def _leave_out(self, column: int) -> _Candidate:
         rest = self._scratch.survey["is_healthy"].copy()
         rest[column] = False
-        found, tested, outputs = self._test(rest)
-        ratios = tested["total_ratio"][rest & found.targets["is_determined"]] + _PERFECT
-        # With no channel left to judge, "the rest agree" says nothing.
-        worst = ratios.max() / math.sqrt(max(len(ratios) / _FEW_CHANNELS, 1)) if len(ratios) else 1
-        implied = outputs[tested["expert"][column], column, residuals.PROBES]
-        return _Candidate(worst > 1, np.log(ratios).sum(), worst, column, implied.astype(float))
-
-    def _test(self, channels: Flags) -> tuple[Filter, Records, Floats]:
-        """The residual test with only some channels as references."""
-        found = self._bank[(channels & self._bank.references).tobytes()]
-        outputs, tested = np.zeros(self._scratch.fir_outputs.shape, np.float32), np.zeros(len(channels), RESIDUAL)
-        _retest(self._parameters, self._stored, self._window, found, self._first, outputs, tested)
-        return found, tested, outputs
+        found, implied = (
+            self._bank[(rest & self._bank.references).tobytes()],
+            np.empty((len(rest), len(residuals.PROBES))),
+        )
+        worst, misfit = _test_without(self._parameters, self._stored, self._window, found, self._first, rest, implied)
+        return _Candidate(worst > 1, misfit, worst, column, implied[column])
 
     def _score(self, score: float, best: _Candidate) -> tuple[bool, Fault | None]:
         """Whether one sensor explains the disagreement, and its fault if it is now suspect."""

@@ -14,6 +14,7 @@ from vsensor.engine.quality import (
     JUMP_WITHDRAWN,
     JUMPED,
     NO_READING,
+    NOT_CLIPPING,
     ON_RAIL,
     ON_UPPER_RAIL,
     Quality,
@@ -75,7 +76,7 @@ def _on_rail(channel: Record, cell: Record, sample: float, flags: int) -> int:
     shortfall = sample - cell.estimate if flags & ON_UPPER_RAIL else cell.estimate - sample
     channel.stuck_on_rail = bool(flags & FLATLINE) and (channel.stuck_on_rail or shortfall > _FAR_SIGMAS * cell.sigma)
     if channel.stuck_on_rail:
-        return flags & ~ON_RAIL
+        return flags & ~ON_RAIL | NOT_CLIPPING
     if shortfall > 0:
         cell.estimate = sample
     return flags

@@ -15,7 +15,7 @@ ON_LOWER_RAIL = 32
 JUMP_WITHDRAWN = 64  # What followed showed that the structure did move so.
 # This one is never set afterwards. So it alone says whether a sample may be a reference, however rows are cut.
 UNUSABLE = 128
-PAST_RAIL = 256  # It shows that a rail is gone.
+NOT_CLIPPING = 256  # It passed a rail, or showed that the sensor is stuck there.
 
 NO_READING = GAP | INVALID
 NOT_MOTION = NO_READING | JUMPED  # Such a sample says nothing of how the structure moves.

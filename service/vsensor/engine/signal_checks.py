@@ -25,14 +25,15 @@ _HONEST_STEPS = 3  # So many withdraw a jump.
 
 
 @compiled
-def check_signals(parameters: Parameters, stored: Stored, window: Window, first: int) -> None:
-    """Set the quality flags of the window's rows from `first` on."""
+def check_signals(parameters: Parameters, stored: Stored, window: Window, first: int, quanta: Floats) -> None:
+    """Set the quality flags of the window's rows from `first` on. `quanta` is room for (channel, new row)."""
     sensors, channels, samples, quality = parameters.sensors, stored.channels, window.samples, window.quality
     hindsight = min(parameters.settings[0].lookahead, CONTEXT)
     for at in range(first, len(samples)):
         row, any_held = window.start + at, False
         for column in range(len(sensors)):
             sensor, channel, value = sensors[column], channels[column], samples[at, column]
+            quanta[column, at - first] = channel.quantum
             if math.isnan(value):
                 quality[at, column] = GAP | UNUSABLE
                 continue
@@ -47,7 +48,7 @@ def check_signals(parameters: Parameters, stored: Stored, window: Window, first:
         if any_held:
             check_flatlines(sensors, channels, window, at, hindsight)
     for column in range(len(sensors)):
-        check_clipping(parameters, stored, window, first, column, hindsight)
+        check_clipping(parameters, stored, window, first, column, quanta[column], hindsight)
 
 
 @compiled

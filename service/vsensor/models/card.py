@@ -9,7 +9,6 @@ MAX_CHANNELS = 256
 MAX_NRMSE = 0.9  # Past this held-out error, the references do not determine a channel.
 BETA, GAMMA = 20, 3  # Of the Morse wavelet.
 
-Kind = Literal["adaptive", "linear", "response-cnn", "cwt-cnn"]
 Rows = Annotated[int, Field(ge=0)]
 Reach = Annotated[int, Field(ge=0, le=2**16)]  # Rows that are held in memory.
 Positive = Annotated[float, Field(gt=0)]
@@ -172,7 +171,7 @@ class TrainingFile(Part):
 class Card(Part):
     format: int = FORMAT
     version: str = ""
-    kind: Kind
+    kind: str  # Training's name for how it was fitted. The engine goes by the parts alone.
     rate_hz: Positive
     channels: Annotated[list[Channel], Field(min_length=2, max_length=MAX_CHANNELS)]
     history: Reach

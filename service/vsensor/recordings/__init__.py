@@ -9,8 +9,9 @@ from pathlib import Path
 from vsensor.errors import VsensorError, listed
 from vsensor.recordings.joining import join, periods
 from vsensor.recordings.matching import same_rate
+from vsensor.recordings.reading import Reading
 from vsensor.recordings.recording import Recording
-from vsensor.recordings.source import Reading, Source, blaming
+from vsensor.recordings.source import Source, blaming
 
 __all__ = ["Reading", "Recording", "Source", "open_source", "open_sources", "read"]
 
@@ -54,10 +55,14 @@ def _open(path: Path, reading: Reading) -> Source:
         )
     with blaming(path):
         source: Source = getattr(import_module(f"{__name__}.formats.{name}"), f"read_{name}")(path, reading)
+    return with_rate(source, reading)
+
+
+def with_rate(source: Source, reading: Reading) -> Source:
     stated = None if reading.time_column == "none" else source.rate_hz
     if reading.rate and stated and not same_rate(reading.rate, stated, source.rate_doubt):
         raise VsensorError(
-            f"{path} is sampled at {source.rate_hz:g} Hz, but --rate is {reading.rate:g} Hz. Leave --rate out, or if "
-            "its time stamps mislead, give --time-column none."
+            f"{source.path} is sampled at {source.rate_hz:g} Hz, but --rate is {reading.rate:g} Hz. Leave --rate "
+            "out, or if its time stamps mislead, give --time-column none."
         )
     return replace(source, rate_hz=reading.rate or source.rate_hz)

@@ -1,13 +1,13 @@
 """Several files as one recording."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from vsensor.errors import VsensorError
 from vsensor.recordings.formats.archived import read_archived
 from vsensor.recordings.matching import same_rate
+from vsensor.recordings.reading import Reading
 from vsensor.recordings.recording import Recording
-from vsensor.recordings.source import Reading, Source, blaming
+from vsensor.recordings.source import Source, blaming
 from vsensor.recordings.traces import Trace, joined
 
 
@@ -49,7 +49,13 @@ def join(sources: Sequence[Source], reading: Reading) -> Source:
     with blaming(first.path):
         about = {"zoned": first.zoned, "rate_doubt": first.rate_doubt, "files": files}
         return joined(
-            first.path, traces, replace(reading, group=None), not undated, notes=notes, left_out=left_out, **about
+            first.path,
+            traces,
+            reading.model_copy(update={"group": None}),
+            not undated,
+            notes=notes,
+            left_out=left_out,
+            **about,
         )
 
 

@@ -1,9 +1,10 @@
 """Matching a file's channels, units and rate to those of a model or a stream."""
 
+import logging
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,6 +16,7 @@ from vsensor.recordings.recording import Recording
 from vsensor.recordings.source import Source
 from vsensor.recordings.units import canonical, split_unit
 
+logger = logging.getLogger(__name__)
 _SAME_RATE, _MOST_DOUBT = 1e-4, 5e-3  # Rates this close differ only by how they were rounded.
 
 
@@ -65,3 +67,12 @@ def arranged(values: Floats, names: Sequence[str], columns: dict[str, int], dtyp
     samples = values.take([columns.get(name, 0) for name in names], axis=1).astype(dtype, copy=False)
     samples[:, [name not in columns for name in names]] = np.nan
     return samples
+
+
+def tell_assumptions(
+    file: Source | Recording, columns: Collection[str], channels: Sequence[Channel], rate_hz: float, owner: str
+) -> None:
+    if file.rate_hz is None:
+        logger.warning("%s states no sample rate, so it is taken to be that of %s, %g Hz.", file.path, owner, rate_hz)
+    if absent := [channel.name for channel in channels if channel.name not in columns]:
+        logger.warning("%s has no samples of %s.", file.path, listed(absent))

@@ -24,6 +24,7 @@ class Recording:
     sound: Flags | None = None
     span: Span | None = None
     files: Sequence[Path] = ()
+    is_in_memory: bool = False
 
     @classmethod
     def of(cls, source: Source) -> "Recording":
@@ -32,7 +33,7 @@ class Recording:
         data = on_rows(whole.rows, whole.values, length)
         sound = None if whole.sound is None else on_rows(whole.rows, whole.sound, length, False)
         about = source.rate_hz, source.rate_doubt
-        return cls(source.path, data, source.channels, *about, sound, source.span, source.files)
+        return cls(source.path, data, source.channels, *about, sound, source.span, source.files, source.is_in_memory)
 
     @property
     def names(self) -> list[str]:
@@ -43,6 +44,8 @@ class Recording:
         return replace(self, data=self.data[:, columns], channels=[self.channels[column] for column in columns])
 
     def sha256(self) -> str:
+        if self.is_in_memory:
+            return hashlib.sha256(np.ascontiguousarray(self.data).data).hexdigest()
         digest = hashlib.sha256()
         for path in self.files or [self.path]:
             with path.open("rb") as file:

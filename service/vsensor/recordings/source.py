@@ -1,12 +1,13 @@
 """A file as it was understood, whatever its format, and its rows in pieces."""
 
+import logging
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,23 +16,9 @@ from vsensor.engine.results import Flags, Floats, Integers
 from vsensor.errors import VsensorError, listed
 from vsensor.models.card import Channel, Span
 
+logger = logging.getLogger(__name__)
 PIECE_CELLS = 2**19
 MAX_SKIPPED_ROWS = 10_000_000
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What settles an ambiguous file. Each is the option of the same name, but for `wanted`."""
-
-    rate: float | None = None
-    time_column: str | None = None  # "none" ignores the stamps.
-    group: str | None = None
-    header_line: int | None = None
-    decimal: Literal["point", "comma"] | None = None
-    date_order: Literal["dmy", "mdy"] | None = None
-    encoding: str | None = None
-    leave_out: Collection[str] = ()
-    wanted: Collection[str] = ()  # A model's channels, which choose among a file's groups.
 
 
 class Piece(NamedTuple):
@@ -68,6 +55,7 @@ class Source:
     first_rows: dict[str, int] = field(default_factory=dict)  # Of the channels that begin late.
     span: Span | None = None
     files: Sequence[Path] = ()  # Those that were joined, if any.
+    is_in_memory: bool = False  # Then `path` is only its name.
 
     def __post_init__(self) -> None:
         if not (self.channels and self.rows):
@@ -93,6 +81,15 @@ class Source:
                         "float32 cannot hold. Write NaN for a gap."
                     )
                 yield piece
+
+
+def tell_notes(source: Source) -> None:
+    """Once its rows have been read, since the end of a file may add one."""
+    expected = "is the time", "counts the rows", "is empty"
+    if unread := [name for name, why in source.left_out.items() if why not in expected]:
+        logger.warning("%s: left out %s. `vsensor inspect` says why.", source.path, listed(unread))
+    for note in source.notes:
+        logger.warning("%s: %s", source.path, note)
 
 
 @contextmanager

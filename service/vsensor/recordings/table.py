@@ -17,7 +17,8 @@ from vsensor.recordings.cells import decimal_mark, numbers
 from vsensor.recordings.clock import Grid, Place, grid
 from vsensor.recordings.columns import Column, Roles, kind_of, roles
 from vsensor.recordings.matching import plain, same_rate
-from vsensor.recordings.source import MAX_SKIPPED_ROWS, Piece, Reading, Source, exact, piece_rows
+from vsensor.recordings.reading import Reading
+from vsensor.recordings.source import MAX_SKIPPED_ROWS, Piece, Source, exact, piece_rows
 from vsensor.recordings.units import split_unit
 
 _CONTEXT_ROWS = 8192

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from vsensor.errors import listed
 from vsensor.models.card import Channel
 from vsensor.recordings.matching import plain, same_rate
-from vsensor.recordings.source import MAX_SKIPPED_ROWS, Reading, Source, exact, in_pieces
+from vsensor.recordings.reading import Reading
+from vsensor.recordings.source import MAX_SKIPPED_ROWS, Source, exact, in_pieces
 
 
 class Trace(NamedTuple):

@@ -21,7 +21,9 @@ _FLOORS = np.geomspace(1e-6, 1, 13)
 _ROWS_A_FOLD = 12_000
 
 
-def fit_laws(cv: CrossValidation, covariances: Sequence[Floats], choice: Choice, follows: bool) -> list[ErrorModel]:
+def fit_error_models(
+    cv: CrossValidation, covariances: Sequence[Floats], choice: Choice, follows: bool
+) -> list[ErrorModel]:
     """Each channel's error, and the floor and gain that make its residuals most likely given the level of motion."""
     residuals, levels, squares = [], [], np.square(cv.signals, dtype=np.float32)
     taps = choice.history + 1 + cv.lookahead
@@ -35,7 +37,7 @@ def fit_laws(cv: CrossValidation, covariances: Sequence[Floats], choice: Choice,
     whole, vibration = cv.squared_nrmse(residuals)
     errors = np.minimum(whole, vibration) if follows else whole
     powers = training_sums(covariances, None)[choice.history, :, choice.history].diagonal() + choice.ridge
-    laws = []
+    models = []
     for misses, level, error, power in zip(
         np.concatenate(residuals).T, np.concatenate(levels).T, errors, powers, strict=True
     ):
@@ -43,8 +45,8 @@ def fit_laws(cv: CrossValidation, covariances: Sequence[Floats], choice: Choice,
         expected = _FLOORS[:, None] + np.append(level[known], 1)  # One row of prior, for a channel with none.
         scales = (np.append(misses[known] ** 2, error) / expected).mean(axis=1)
         best = np.argmin(np.log(scales) + np.log(expected).mean(axis=1))
-        laws.append(ErrorModel(error=error, power=power, floor=_FLOORS[best], gain=scales[best] / min(error, 1)))
-    return laws
+        models.append(ErrorModel(error=error, power=power, floor=_FLOORS[best], gain=scales[best] / min(error, 1)))
+    return models
 
 
 def calibrate(

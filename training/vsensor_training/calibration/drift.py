@@ -23,11 +23,11 @@ _GROWTH = 4  # An offset drifts if its changes over long times have this many ti
 
 @dataclass(frozen=True)
 class Following:
-    """`laws` holds each channel's fields of `vsensor.models.card.ErrorModel`."""
+    """`fields` holds each channel's fields of `vsensor.models.card.ErrorModel`."""
 
     follow_steps: int
     drifts: bool
-    laws: list[dict[str, object]]
+    fields: list[dict[str, object]]
 
 
 class _Record(NamedTuple):
@@ -68,11 +68,11 @@ def measure_drift(cv: CrossValidation, signals: Floats, choice: Choice) -> Follo
     usual = np.maximum(usual, (usual + alike @ usual / alike.sum(axis=1)[:, None]) / 2)
     alone = _variances(_misses(bare, lags, follow_steps).T, np.concatenate([record.means for record in records]))
     drifts, drifts_alone = ([Drift(by_age=row[:-1], unknown=row[-1]) for row in v.tolist()] for v in (usual, alone))
-    laws: list[dict[str, object]] = [
+    fields: list[dict[str, object]] = [
         {"shares_drift": shared, "reversion": reversion, "drift": drift, "drift_alone": drift_alone}
         for (shared, reversion), drift, drift_alone in zip(chosen, drifts, drifts_alone, strict=True)
     ]
-    return Following(follow_steps, True, laws)
+    return Following(follow_steps, True, fields)
 
 
 def _wanders(records: list[_Record], lags: Integers) -> bool:

@@ -5,7 +5,7 @@ from html import escape
 
 from vsensor.models.card import Card
 from vsensor_training.evaluation import tables
-from vsensor_training.evaluation.plots import STYLE, spectrum_plot, time_plot
+from vsensor_training.evaluation.plots import Trace, channel_plots
 from vsensor_training.evaluation.scores import WOHLER_EXPONENT, ChannelEvaluation
 
 HEAD = '<!doctype html>\n<html lang="en"><meta charset="utf-8"><meta name="generator" content="vsensor">\n'
@@ -13,7 +13,7 @@ _STYLE = """<meta name="viewport" content="width=device-width, initial-scale=1">
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430; max-width: 1080px; margin: 2em auto; padding: 0 1em }
 .table { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 td, th { padding: .25em .8em; text-align: left; border-bottom: 1px solid #dde2e8 }
-h3 { margin: 1.2em 0 .2em } svg { width: 520px; max-width: 100% }
+h3 { margin: 1.2em 0 .2em } svg { width: 100%; height: auto }
 """
 
 
@@ -26,13 +26,11 @@ def render(card: Card, evaluations: Mapping[str, ChannelEvaluation], basis: str)
             *card.band_hz
         )
     plots = [
-        f"<h3>{escape(channel.name)}</h3>"
-        + time_plot(truth, estimate, sigma, card.rate_hz, channel.unit)
-        + spectrum_plot(truth, estimate, card.rate_hz, channel.unit)
+        f"<h3>{escape(channel.name)}</h3>" + channel_plots(Trace(truth, estimate, sigma), card.rate_hz, channel.unit)
         for channel, (score, truth, estimate, sigma) in zip(card.channels, evaluations.values(), strict=True)
         if score.nrmse is not None
     ]
-    return f"""{HEAD}<title>Virtual sensors: {card.kind} {escape(card.version)}</title>{_STYLE}{STYLE}</style>
+    return f"""{HEAD}<title>Virtual sensors: {card.kind} {escape(card.version)}</title>{_STYLE}</style>
 <h1>Which sensors are covered</h1>
 <p>The {card.kind} model {escape(card.version)}, at {card.rate_hz:g} Hz. {escape(basis)}{band}
 {_table(tables.cover(scores))}

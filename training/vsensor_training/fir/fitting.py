@@ -1,115 +1,125 @@
 """The filters of a bundle, from the choice of their settings to their band."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from vsensor.engine.results import Flags, Floats
+from vsensor.engine.results import Floats
 from vsensor.engine.step import Engine
 from vsensor.models.bundle import Bundle
 from vsensor.models.card import Card, ErrorModel, Filters, Scaling
-from vsensor_training.calibration.band import calibrate, fit_laws
+from vsensor_training.calibration.band import calibrate, fit_error_models
 from vsensor_training.calibration.drift import measure_drift
 from vsensor_training.dataset import HELD_OUT, Dataset
 from vsensor_training.fir import conditioning
-from vsensor_training.fir.cross_validation import Choice, CrossValidation, training_sums
-from vsensor_training.fir.experts import ExpertFits, Experts, choose_experts, with_regularised_expert
-from vsensor_training.fir.tuning import tune, without_harmful_references
-from vsensor_training.options import Options
+from vsensor_training.fir.cross_validation import Choice, CrossValidation, default_lookahead, training_sums
+from vsensor_training.fir.experts import ExpertFits, Experts
+from vsensor_training.fir.tuning import tune
+from vsensor_training.kinds.base import Kind, Progress
 
-_LINEAR_HISTORY, _ADAPTIVE_HISTORY = 127, 511
-_WEIGHTINGS = (0, 0.5)
+_LINEAR_HISTORY = 127
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """`blind` is `served` fitted without the held-out fold."""
-
     served: Bundle
-    blind: Bundle
-    cv: CrossValidation
-    choice: Choice
+    blind: Bundle  # Its filters, fitted without the held-out fold.
+    dataset: Dataset  # As it was fitted to.
 
 
-def fit_filters(
-    dataset: Dataset,
-    options: Options,
-    lookahead: int,
-    references: Flags,
-    targets: Sequence[int],
-    longest: int | None,
-    stage: Callable[[str], None],
-) -> Fitted:
-    """`longest` limits the history, and `stage` is told what comes next."""
-    stage("linear filter")
-    dataset, signals = conditioning.prepared(dataset, options.seed)
-    band_hz = None if options.kind == "cwt-cnn" else options.band_hz
+def lookahead_of(kind: Kind, dataset: Dataset) -> int:
+    return default_lookahead(len(dataset.channels)) if kind.lookahead is None else kind.lookahead
 
-    def posed(detrend: bool, longest: int) -> CrossValidation:
-        return CrossValidation(
-            dataset, *conditioning.inputs_and_truth(dataset, signals, detrend, band_hz), lookahead, targets, longest
+
+class FilterFit:
+    """It begins as the plain linear filter, which is also the bundle's baseline. A kind may `settle` on another."""
+
+    def __init__(
+        self,
+        kind: Kind,
+        dataset: Dataset,
+        references: Sequence[int],
+        progress: Progress,
+        band_hz: tuple[float, float] | None = None,
+        longest_history: int = 0,
+    ) -> None:
+        """With no `references`, every channel that moves is one."""
+        self._kind, self._progress, self._band_hz = kind, progress, band_hz
+        self._targets, self._lookahead = kind.targets_in(dataset), lookahead_of(kind, dataset)
+        self.references = np.isin(np.arange(len(dataset.channels)), references) if references else dataset.moving
+        progress("linear filter", 0)
+        self._dataset, self._signals = conditioning.prepared(dataset, kind.seed)
+        self.pose(detrend=False, longest_history=min(longest_history or _LINEAR_HISTORY, _LINEAR_HISTORY))
+        self.settle(tune(self.cv, self.references), Experts())
+        self._baselines = {
+            fold: self.choice.filters(training_sums(self._fits.everything, fold)) for fold in (None, HELD_OUT)
+        }
+
+    def pose(self, detrend: bool, longest_history: int) -> CrossValidation:
+        """Say what the filters are fitted to."""
+        vars(self).pop("cv", None)  # Their memory is needed for the next.
+        vars(self).pop("_fits", None)
+        inputs, truth = conditioning.inputs_and_truth(self._dataset, self._signals, detrend, self._band_hz)
+        self.cv = CrossValidation(self._dataset, inputs, truth, self._lookahead, self._targets, longest_history)
+        return self.cv
+
+    def settle(self, choice: Choice, experts: Experts) -> None:
+        self.choice, self._experts = choice, experts
+        self._fits = ExpertFits(self.cv, choice, experts)
+
+    def bare_engine(self, choice: Choice, experts: Experts, precisions: Floats) -> Engine:
+        """For standardised signals, with no band and no channel declined."""
+        count = len(self._dataset.channels)
+        models = [ErrorModel(error=1e-3, power=1, floor=1, gain=1)] * count
+        card = self._card(choice, experts, models, Scaling(mean=[0] * count, std=[1] * count))
+        return Engine(card, precisions, [], finds_faults=False)
+
+    def calibrated(self, follows_offsets: bool = False, corrects_peaks: bool = False) -> Fitted:
+        self._progress("error band", 0)
+        drift = measure_drift(self.cv, self._signals, self.choice)
+        following = {"follow_steps": drift.follow_steps, "drifts": drift.drifts} if follows_offsets else {}
+        models = fit_error_models(self.cv, self._fits.everything, self.choice, follows_offsets)
+        models = [
+            ErrorModel.model_validate(dict(model) | more) for model, more in zip(models, drift.fields, strict=True)
+        ]
+        card = self._card(self.choice, self._experts, models, self._dataset.scaling, **following)
+
+        limits = calibrate(
+            self.cv, lambda fold: Engine(card, self._precisions(fold), [], finds_faults=False), corrects_peaks
         )
+        models = [model.model_copy(update=more) for model, more in zip(models, limits, strict=True)]
+        card = self._card(self.choice, self._experts, models, self._dataset.scaling, **following)
+        served, blind = (Bundle(card, self._precisions(fold), baseline) for fold, baseline in self._baselines.items())
+        return Fitted(served, blind, self._dataset)
 
-    def assemble(choice: Choice, experts: Experts, laws: list[ErrorModel], scaling: Scaling, **more: object) -> Card:
-        filters = Filters.model_validate(
-            {"history": choice.history, "lookahead": lookahead, "ridge": choice.ridge, "weighting": choice.weighting}
-            | {"references": np.array(dataset.names)[choice.references].tolist(), "laws": laws}
-            | {"experts": experts.count, "sharpness": experts.sharpness, **more}
-        )
+    def _precisions(self, left_out: int | None) -> Floats:
+        return self._fits.precisions(left_out, self._experts.pooling)
+
+    def _card(
+        self, choice: Choice, experts: Experts, models: list[ErrorModel], scaling: Scaling, **more: object
+    ) -> Card:
+        dataset = self._dataset
+        filters = {
+            "history": choice.history,
+            "lookahead": self._lookahead,
+            "ridge": choice.ridge,
+            "weighting": choice.weighting,
+            "references": np.array(dataset.names)[choice.references].tolist(),
+            "experts": experts.count,
+            "sharpness": experts.sharpness,
+            "laws": models,
+        }
         return Card(
-            kind=options.kind,
+            kind=self._kind.name,
             rate_hz=dataset.rate_hz,
             channels=dataset.channels,
             history=choice.history,
-            lookahead=lookahead,
-            band_hz=band_hz,
+            lookahead=self._lookahead,
+            band_hz=self._band_hz,
             scaling=scaling,
             sensors=dataset.sensors,
-            filters=filters,
-            seed=options.seed,
+            filters=Filters.model_validate(filters | more),
+            seed=self._kind.seed,
             training_files=dataset.files,
         )
-
-    def bare_engine(choice: Choice, experts: Experts, precisions: Floats) -> Engine:
-        """For standardised signals, with no band and no channel declined."""
-        count = len(dataset.channels)
-        laws, unit = (
-            [ErrorModel(error=1e-3, power=1, floor=1, gain=1)] * count,
-            Scaling(mean=[0] * count, std=[1] * count),
-        )
-        return Engine(assemble(choice, experts, laws, unit), precisions, [], finds_faults=False)
-
-    cv = posed(False, min(longest or _LINEAR_HISTORY, _LINEAR_HISTORY))
-    choice, experts = tune(cv, references), Experts()
-    fits = ExpertFits(cv, choice, experts)
-    baselines = {fold: choice.filters(training_sums(fits.everything, fold)) for fold in (None, HELD_OUT)}
-    following: dict[str, object] = {}
-    if options.kind == "adaptive":
-        stage("history, ridge and weighting")
-        del fits, cv
-        cv = posed(True, _ADAPTIVE_HISTORY)
-        choice = tune(cv, references, _WEIGHTINGS, start=choice.history // 2)
-        stage("references")
-        choice = choice if options.references else without_harmful_references(cv, choice)
-        stage("experts")
-        choice, experts = choose_experts(cv, choice, bare_engine, options.seed)
-        experts = with_regularised_expert(cv, choice, experts)
-        fits = ExpertFits(cv, choice, experts)
-
-    stage("error band")
-    laws = fit_laws(cv, fits.everything, choice, follows=options.kind == "adaptive")
-    drift = measure_drift(cv, signals, choice)
-    laws = [ErrorModel.model_validate(dict(law) | fields) for law, fields in zip(laws, drift.laws, strict=True)]
-    if options.kind == "adaptive":
-        following = {"follow_steps": drift.follow_steps, "drifts": drift.drifts}
-    card = assemble(choice, experts, laws, dataset.scaling, **following)
-    limits = calibrate(
-        cv,
-        lambda fold: Engine(card, fits.precisions(fold, experts.pooling), [], finds_faults=False),
-        with_peaks=options.kind == "adaptive" and not band_hz,
-    )
-    laws = [law.model_copy(update=fields) for law, fields in zip(laws, limits, strict=True)]
-    card = assemble(choice, experts, laws, dataset.scaling, **following)
-    served, blind = (Bundle(card, fits.precisions(fold, experts.pooling), baselines[fold]) for fold in baselines)
-    return Fitted(served, blind, cv, choice)

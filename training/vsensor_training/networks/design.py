@@ -8,6 +8,16 @@ from vsensor.models.card import Wavelet
 
 
 @dataclass(frozen=True)
+class Schedule:
+    """Adam on random windows. `patience` is in steps, and is a quarter of `steps` unless given."""
+
+    steps: int
+    batch_size: int
+    learning_rate: float
+    patience: int | None = None
+
+
+@dataclass(frozen=True)
 class Examples:
     """Row t's example is inputs[t + input_rows] and outputs[t + output_rows], scaled as the network sees them.
 

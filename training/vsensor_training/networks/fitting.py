@@ -4,9 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-import keras
 import numpy as np
-import tensorflow as tf
 
 from vsensor.engine.cnn import Request, predict
 from vsensor.engine.results import Floats, Integers
@@ -14,8 +12,10 @@ from vsensor.errors import VsensorError
 from vsensor.models.card import Network
 from vsensor.models.sessions import open_graph
 from vsensor_training.dataset import HELD_OUT, Dataset, whole_windows
-from vsensor_training.networks.design import Design, Examples
-from vsensor_training.options import Schedule
+from vsensor_training.networks import onnx_graph  # noqa: F401 - so that a missing onnx is found before the fit.
+from vsensor_training.networks.backend import keras
+from vsensor_training.networks.backend import tensorflow as tf
+from vsensor_training.networks.design import Design, Examples, Schedule
 from vsensor_training.windows import padded
 
 EXPORT_TOLERANCE = 1e-5
@@ -32,9 +32,9 @@ def fit_network(
     references: Sequence[int],
     schedule: Schedule,
     seed: int,
-    advance: Callable[[int], None],
+    advance: Callable[[float], None],
 ) -> tuple[Network, bytes]:
-    """The network's part of the card, and its graph. `advance` is told of the steps taken."""
+    """The network's part of the card, and its graph. `advance` is told the share of the steps taken."""
     signals, lookahead = dataset.signals([*references, target]).astype(np.float32), max(design.lookahead, 0)
     whole = whole_windows(np.isnan(signals), design.history, lookahead)
     signals = np.nan_to_num(signals)
@@ -111,7 +111,7 @@ def _optimise(
     validation: Integers,
     schedule: Schedule,
     rng: np.random.Generator,
-    advance: Callable[[int], None],
+    advance: Callable[[float], None],
 ) -> int:
     """Leave the model with the weights that did best on the validation rows. Returns the steps taken."""
     inputs, outputs = tf.constant(examples.inputs, tf.float32), tf.constant(examples.outputs, tf.float32)
@@ -142,7 +142,7 @@ def _optimise(
         steps = min(_STEPS_PER_CHECK, schedule.steps - done)
         compiled_descend(tf.constant(rng.choice(training, (steps, schedule.batch_size))))
         done += steps
-        advance(steps)
+        advance(done / schedule.steps)
         if (error := float(compiled_loss(tf.constant(validation)))) < best_loss:
             best_step, best_loss, best_weights = done, error, model.get_weights()
     if best_weights is not None:

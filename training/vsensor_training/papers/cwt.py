@@ -2,7 +2,6 @@
 seismic loads using CWT and CNN"."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from vsensor.engine.results import Floats
 from vsensor.errors import VsensorError
 from vsensor.recordings import Recording
-from vsensor_training.options import SCHEDULES, Options
+from vsensor_training.kinds.cwt_cnn import CwtCnn
 from vsensor_training.papers.study import Case, Study, TrainingRun, filters
 from vsensor_training.structures.catalogue import ground_motions
 from vsensor_training.structures.frame import CHANNELS, RATE_HZ, SteelFrame
@@ -31,7 +30,7 @@ _PUBLISHED = {
     (1, 0.4): ((159.839, 103.0434), (248.013, 198.0642)),
     (2, 0.8): ((53.0034, 36.4224),),
 }
-_SCHEDULE = replace(SCHEDULES["cwt-cnn"], steps=25_000)
+_STEPS = 25_000
 _MEASURES = ("rmse", "mae")
 
 
@@ -56,11 +55,11 @@ def frame(seed: int, folder: Path | None) -> Study:
     }
     cases = []
     for target in ("CU_3", "CD_1"):
-        options = Options("cwt-cnn", [target], ["BR_3", "BL_3"], seed=seed, schedule=_SCHEDULE)
+        options = CwtCnn(target=[target], references=["BR_3", "BL_3"], seed=seed, steps=_STEPS)
         models = {
             case: {
                 "cwt-cnn": [TrainingRun(given, options)],
-                "cnn-no-cwt": [TrainingRun(given, replace(options, wavelets=False))],
+                "cnn-no-cwt": [TrainingRun(given, options.model_copy(update={"no_cwt": True}))],
             }
             | filters(given, given, options)
             for case, given in taught.items()
@@ -77,7 +76,7 @@ def frame(seed: int, folder: Path | None) -> Study:
         note,
         "The paper does not give its frame's properties or amplitudes, so its figures are not like for like.",
         "CD_1, where the frame yields in load case 2, is not in the paper.",
-        f"The networks take at most {_SCHEDULE.steps:,} Adam steps, and the paper's took 500 epochs of plain descent.",
+        f"The networks take at most {_STEPS:,} Adam steps, and the paper's took 500 epochs of plain descent.",
     ]
     return Study("The frame, in microstrain", _MEASURES, cases, notes)
 

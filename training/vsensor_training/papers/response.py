@@ -8,7 +8,7 @@ import numpy as np
 
 from vsensor.engine.results import Floats
 from vsensor.recordings import Recording
-from vsensor_training.options import Options, ResponseShape, Schedule
+from vsensor_training.kinds.response_cnn import ResponseCnn
 from vsensor_training.papers.study import Case, Study, TrainingRun, filters
 from vsensor_training.structures import beam as beam_model
 from vsensor_training.structures.catalogue import simulate
@@ -38,41 +38,35 @@ _TABLE_13 = {
     "relu": [4.62e-6, 8.93e-6, 5.31e-6, 9.33e-6, 4.61e-6],
 }
 
-_SIX_DOF = Options(
-    "response-cnn",
-    ["dof4"],
-    ["dof1", "dof3", "dof5"],
-    schedule=Schedule(100_000, 100, 1e-3),
-    shape=ResponseShape(window=15, kernel1=6, kernel2=5, filters=10, hidden=5),
+_SIX_DOF = ResponseCnn(
+    target=["dof4"], references=["dof1", "dof3", "dof5"], steps=100_000, window=15, kernel1=6, filters=10
 )
-_PLATE = Options(
-    "response-cnn",
-    ["node352"],
-    ["node117", "node253", "node421"],
-    schedule=Schedule(500_000, 100, 1e-3),
-    shape=ResponseShape(window=24, kernel1=8, kernel2=5, filters=20, hidden=5),
+_PLATE = ResponseCnn(target=["node352"], references=["node117", "node253", "node421"], steps=500_000)
+_BEAM = ResponseCnn(
+    target=["loc06"],
+    references=["loc03", "loc05", "loc07", "loc09", "loc11", "loc13"],
+    steps=40_000,
+    batch_size=150,
+    window=40,
+    kernel1=20,
+    kernel2=8,
+    filters=40,
+    hidden=10,
 )
-_BEAM = Options(
-    "response-cnn",
-    ["loc06"],
-    ["loc03", "loc05", "loc07", "loc09", "loc11", "loc13"],
-    schedule=Schedule(40_000, 150, 1e-3),
-    shape=ResponseShape(window=40, kernel1=20, kernel2=8, filters=40, hidden=10),
-)
-_ACTIVATION_SCHEDULE, _ACTIVATION_RUNS = Schedule(8_000, 150, 1e-3), 5
+_ACTIVATION_STEPS, _ACTIVATION_RUNS = 8_000, 5
 
 
 def six_dof(seed: int) -> Study:
-    return _superposed("six-dof", 1, _TABLE_4, replace(_SIX_DOF, seed=seed), 100_000, plotted=(2, 5))
+    return _superposed("six-dof", 1, _TABLE_4, _SIX_DOF.model_copy(update={"seed": seed}), 100_000, plotted=(2, 5))
 
 
 def plate(seed: int) -> Study:
-    return _superposed("plate", 2, _TABLE_7, replace(_PLATE, seed=seed), 500_000, plotted=(2, 8, 10))
+    return _superposed("plate", 2, _TABLE_7, _PLATE.model_copy(update={"seed": seed}), 500_000, plotted=(2, 8, 10))
 
 
 def beam(seed: int) -> Study:
     training, tests = _simulated("beam", seed)
-    options, taught = replace(_BEAM, seed=seed), _cut(training, _TRAINING)
+    options, taught = _BEAM.model_copy(update={"seed": seed}), _cut(training, _TRAINING)
     models = {"response-cnn": [TrainingRun(taught, options)]} | filters(taught, taught, options)
     cases = [
         Case(
@@ -97,13 +91,15 @@ def beam(seed: int) -> Study:
 
 def activations(seed: int) -> Study:
     training, _ = _simulated("beam", seed)
-    options, taught = replace(_BEAM, schedule=_ACTIVATION_SCHEDULE, seed=seed), _cut(training, _TRAINING)
+    options, taught = _BEAM.model_copy(update={"steps": _ACTIVATION_STEPS, "seed": seed}), _cut(training, _TRAINING)
     ours, cases = filters(taught, taught, options), []
     for activation, published in _TABLE_13.items():
-        shape = replace(options.shape, activation=activation)
         seeds = ((seed + run) % 2**32 for run in range(_ACTIVATION_RUNS))
         models = {
-            "response-cnn": [TrainingRun(taught, replace(options, shape=shape, seed=each)) for each in seeds]
+            "response-cnn": [
+                TrainingRun(taught, options.model_copy(update={"activation": activation, "seed": each}))
+                for each in seeds
+            ]
         } | ours
         for recording, location, figure in zip(training, range(3, 12, 2), published, strict=True):
             name, figures = f"{activation}, location {location}", {"mse": {"published": figure}}
@@ -116,7 +112,7 @@ def activations(seed: int) -> Study:
 
 
 def _superposed(
-    structure: str, family: int, published: Sequence[float], options: Options, steps: int, plotted: Sequence[int]
+    structure: str, family: int, published: Sequence[float], options: ResponseCnn, steps: int, plotted: Sequence[int]
 ) -> Study:
     """A structure whose training recording is the sum of several load cases."""
     training, tests = _simulated(structure, options.seed)
@@ -126,7 +122,7 @@ def _superposed(
         Case(
             f"{family}-{n}",
             [test],
-            options.targets[0],
+            options.target[0],
             {"mse": {"published": figure}},
             models,
             {},
@@ -153,20 +149,19 @@ def _cut(recordings: Sequence[Recording], rows: slice) -> list[Recording]:
     return [replace(recording, data=recording.data[rows]) for recording in recordings]
 
 
-def _peak(recordings: Sequence[Recording], options: Options) -> float:
+def _peak(recordings: Sequence[Recording], options: ResponseCnn) -> float:
     """The paper divides all signals by the largest value of the target and references in the training load case."""
-    names = [*options.references, *options.targets]
+    names = [*options.references, *options.target]
     return max(float(np.abs(recording.only(names).data).max()) for recording in recordings)
 
 
-def _steps_note(options: Options, published: int) -> str:
-    assert options.schedule
-    return f"The network takes at most {options.schedule.steps:,} steps, and the paper's took {published:,}."
+def _steps_note(options: ResponseCnn, published: int) -> str:
+    return f"The network takes at most {options.steps:,} steps, and the paper's took {published:,}."
 
 
 def _modal_sensor(recording: Recording) -> Floats:
     """Least squares on the six lowest modes."""
-    locations = [int(name.removeprefix("loc")) for name in (*_BEAM.references, *_BEAM.targets)]
+    locations = [int(name.removeprefix("loc")) for name in (*_BEAM.references, *_BEAM.target)]
     shapes = beam_model.mode_shapes(locations)[:, :6]
     estimate: Floats = recording.only(_BEAM.references).data @ np.linalg.pinv(shapes[:-1]).T @ shapes[-1]
     return estimate

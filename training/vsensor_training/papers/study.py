@@ -3,25 +3,21 @@
 import multiprocessing
 import os
 import signal
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from rich.progress import Progress
 
 from vsensor.engine.results import Floats
 from vsensor.errors import VsensorError
-from vsensor.models.card import Kind
 from vsensor.recordings import Recording
-from vsensor.recordings.formats.npz import write_npz
-from vsensor_training.options import Options
+from vsensor_training.evaluation.plots import Trace
+from vsensor_training.kinds import KINDS
+from vsensor_training.kinds.base import Kind, Progress
 from vsensor_training.train import train
 
 _WORKERS = 4  # At most. Each may hold TensorFlow, and a gigabyte.
@@ -32,7 +28,7 @@ class TrainingRun:
     """One run of `train`, for one target. Cases that share this object share the run."""
 
     recordings: Sequence[Recording]
-    options: Options
+    options: Kind
 
 
 @dataclass(frozen=True)
@@ -60,14 +56,6 @@ class Study:
     scale: float = 1
 
 
-class Trace(NamedTuple):
-    """A case's scored rows, as one method gave them. NaN is no estimate."""
-
-    truth: Floats
-    estimate: Floats
-    sigma: Floats
-
-
 Traces = dict[str, dict[str, list[Trace]]]  # By case and column.
 _MEASURES: dict[str, Callable[[Floats], Any]] = {
     "mse": lambda errors: np.mean(errors**2),
@@ -77,21 +65,22 @@ _MEASURES: dict[str, Callable[[Floats], Any]] = {
 
 
 def filters(
-    recordings: Sequence[Recording], separate: Sequence[Recording], options: Options
+    recordings: Sequence[Recording], separate: Sequence[Recording], options: Kind
 ) -> dict[str, list[TrainingRun]]:
     """Our two kinds, with and without look-ahead, on a network's target and references.
 
     `adaptive` learns from the `separate` load cases of which a paper's training recording may be the sum.
     """
-    kinds: dict[Kind, Sequence[Recording]] = {"linear": recordings, "adaptive": separate}
+    kinds = {"linear": recordings, "adaptive": separate}
+    shared = options.model_dump(include={"target", "references", "seed"})
     return {
-        f"{kind}{suffix}": [TrainingRun(given, replace(options, kind=kind, lookahead=lookahead, schedule=None))]
+        f"{kind}{suffix}": [TrainingRun(given, KINDS[kind](**shared, lookahead=lookahead))]
         for kind, given in kinds.items()
         for suffix, lookahead in (("", None), ("-no-lookahead", 0))
     }
 
 
-def run(study: Study, progress: Progress) -> Traces:
+def run(study: Study, progress: Progress = lambda stage, share: None) -> Traces:
     uses: dict[TrainingRun, list[tuple[Case, str]]] = {}
     traces: Traces = {case.name: {} for case in study.cases}
     for case in study.cases:
@@ -103,9 +92,10 @@ def run(study: Study, progress: Progress) -> Traces:
             estimate = np.concatenate([method(recording)[case.rows] for recording in case.recordings])
             traces[case.name][column] = [Trace(_truth(case), estimate, np.zeros_like(estimate))]
     tests = [[(case.recordings, case.rows) for case, _ in cases] for cases in uses.values()]
-    with tempfile.TemporaryDirectory() as scratch, _workers() as pool:
-        found = pool.map(partial(_served, scratch), uses, tests)
-        for cases, served in zip(uses.values(), progress.track(found, len(uses), description=study.title), strict=True):
+    with _workers() as pool:
+        found = pool.map(_served, uses, tests)
+        for done, (cases, served) in enumerate(zip(uses.values(), found, strict=True), start=1):
+            progress(study.title, done / len(uses))
             for (case, column), (estimate, sigma) in zip(cases, served, strict=True):
                 traces[case.name][column].append(Trace(_truth(case), estimate, sigma))
     return traces
@@ -146,15 +136,11 @@ def _workers() -> Iterator[ProcessPoolExecutor]:
             raise
 
 
-def _served(
-    scratch: str, model: TrainingRun, tests: Sequence[tuple[Sequence[Recording], slice]]
-) -> list[tuple[Floats, Floats]]:
+def _served(model: TrainingRun, tests: Sequence[tuple[Sequence[Recording], slice]]) -> list[tuple[Floats, Floats]]:
     """Train on the target and its references alone, then give its estimates and sigmas in each test, failed."""
-    names, folder = [*model.options.references, *model.options.targets], tempfile.mkdtemp(dir=scratch)
-    recordings = [replace(r.only(names), path=Path(folder, f"{n}.npz")) for n, r in enumerate(model.recordings)]
-    for recording in recordings:
-        write_npz(recording, recording.path)
-    engine = train(recordings, model.options, Progress(disable=True))[0].engine()
+    names = [*model.options.references, *model.options.target]
+    recordings = [replace(recording.only(names), is_in_memory=True) for recording in model.recordings]
+    engine = train(recordings, model.options)[0].engine()
     target = len(names) - 1
     cells = (
         np.concatenate([engine.run_record(r.only(names).data, [target]).cells[rows, target] for r in some])

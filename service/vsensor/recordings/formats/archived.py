@@ -11,7 +11,8 @@ from pydantic import BaseModel
 from vsensor.engine.results import ALL, CELL, OK, Flags, Integers, Results, Selection, chosen
 from vsensor.models.card import Channel, Span
 from vsensor.recordings.filled import SUFFIXES, arrow_columns, arrow_labels, column_names, parquet_options, read_channel
-from vsensor.recordings.source import MAX_SKIPPED_ROWS, Piece, Reading, Source, parsing
+from vsensor.recordings.reading import Reading
+from vsensor.recordings.source import MAX_SKIPPED_ROWS, Piece, Source, parsing
 
 FORMAT = 3  # The earlier formats have the same columns.
 _BATCH_ROWS = 2**15

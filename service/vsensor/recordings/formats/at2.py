@@ -7,7 +7,8 @@ import numpy as np
 
 from vsensor.models.card import Channel
 from vsensor.recordings.clock import plainest
-from vsensor.recordings.source import Reading, Source, in_pieces
+from vsensor.recordings.reading import Reading
+from vsensor.recordings.source import Source, in_pieces
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[Ee][-+]?\d+)?"
 

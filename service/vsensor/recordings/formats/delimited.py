@@ -14,7 +14,8 @@ from charset_normalizer import from_bytes
 from vsensor.recordings.cells import GAPS
 from vsensor.recordings.columns import is_timelike
 from vsensor.recordings.header import Row, find_header, is_value
-from vsensor.recordings.source import Reading, Source, piece_rows
+from vsensor.recordings.reading import Reading
+from vsensor.recordings.source import Source, piece_rows
 from vsensor.recordings.stamps import looks_like_stamp
 from vsensor.recordings.table import Batch, Table, source_of
 

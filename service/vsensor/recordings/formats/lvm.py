@@ -7,7 +7,8 @@ import numpy as np
 
 from vsensor.recordings.clock import grid, plainest
 from vsensor.recordings.formats.delimited import text_lines
-from vsensor.recordings.source import Reading, Source, on_rows, parsing
+from vsensor.recordings.reading import Reading
+from vsensor.recordings.source import Source, on_rows, parsing
 from vsensor.recordings.stamps import of_texts
 from vsensor.recordings.table import row_place
 from vsensor.recordings.traces import Trace, joined

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from vsensor.recordings.clock import plainest
 from vsensor.recordings.columns import is_timelike
 from vsensor.recordings.formats.npz import RESULTS, of_arrays
-from vsensor.recordings.source import Reading, Source, parsing
+from vsensor.recordings.reading import Reading
+from vsensor.recordings.source import Source, parsing
 from vsensor.recordings.table import Table, source_of
 
 _RATE = re.compile(r"(?:.*[._])?(?:fs|sr|srate|rate|rate_hz|sampl(?:e|ing)_?(?:rate|freq|frequency))", re.IGNORECASE)

@@ -5,7 +5,8 @@ from pathlib import Path
 import pymseed
 
 from vsensor.recordings.clock import plainest
-from vsensor.recordings.source import Reading, Source, parsing
+from vsensor.recordings.reading import Reading
+from vsensor.recordings.source import Source, parsing
 from vsensor.recordings.traces import Trace, joined
 
 

@@ -10,8 +10,9 @@ from vsensor.engine.results import OK
 from vsensor.errors import listed
 from vsensor.files import staged
 from vsensor.models.card import Channel
+from vsensor.recordings.reading import Reading
 from vsensor.recordings.recording import Recording
-from vsensor.recordings.source import Reading, Source, exact, in_pieces, parsing
+from vsensor.recordings.source import Source, exact, in_pieces, parsing
 
 RESULTS = {"measured", "health", "index"}  # The arrays by which a file of results is known.
 

@@ -12,7 +12,8 @@ import pyarrow.parquet
 
 from vsensor.recordings.columns import Column
 from vsensor.recordings.formats.archived import read_archived
-from vsensor.recordings.source import Reading, Source, parsing, piece_rows
+from vsensor.recordings.reading import Reading
+from vsensor.recordings.source import Source, parsing, piece_rows
 from vsensor.recordings.table import Batch, Table, row_place, source_of
 
 

@@ -11,7 +11,8 @@ from nptdms.log import log_manager
 
 from vsensor.errors import listed
 from vsensor.recordings.clock import plainest
-from vsensor.recordings.source import Reading, Source, parsing
+from vsensor.recordings.reading import Reading
+from vsensor.recordings.source import Source, parsing
 from vsensor.recordings.table import Table, source_of
 from vsensor.recordings.traces import Trace, joined
 

@@ -8,7 +8,8 @@ import numpy as np
 import pyuff
 
 from vsensor.recordings.clock import grid, plainest
-from vsensor.recordings.source import Reading, Source, exact, on_rows, parsing
+from vsensor.recordings.reading import Reading
+from vsensor.recordings.source import Source, exact, on_rows, parsing
 from vsensor.recordings.table import row_place
 from vsensor.recordings.traces import Trace, joined
 

@@ -2,21 +2,42 @@
 seismic loads using CWT and CNN"."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import keras
 import numpy as np
+from pydantic import PositiveFloat, PositiveInt
 
 from vsensor.engine.results import Flags, Floats
 from vsensor.engine.wavelets import WINDOW, wavelet_maps
 from vsensor.errors import VsensorError
 from vsensor.models.card import Wavelet
+from vsensor_training.kinds.base import Band, checked_band
+from vsensor_training.kinds.network import NetworkKind
 from vsensor_training.networks.design import Examples
-from vsensor_training.networks.onnx_graph import GraphWriter
 from vsensor_training.windows import padded
+
+if TYPE_CHECKING:
+    from vsensor_training.dataset import Dataset
 
 _CYCLES = 5  # Of the lowest frequency, kept in each wavelet's past: 500 samples for 1 Hz at 100 Hz.
 _MAX_PAST = 2000
+
+
+class CwtCnn(NetworkKind):
+    name = "cwt-cnn"
+
+    steps: PositiveInt = 10_000
+    batch_size: PositiveInt = 32
+    learning_rate: PositiveFloat = 3e-3
+    band: Band | None = None
+    """For cwt-cnn it is the wavelets' range, and by default 1:10."""
+    no_cwt: bool = False
+    """Give it zeros in place of the wavelet bands."""
+
+    def design(self, dataset: "Dataset", lookahead: int) -> "CwtDesign":
+        if len(self.references_in(dataset)) not in (0, 2) or dataset.moving.sum() < 3:
+            raise VsensorError("cwt-cnn takes exactly two references. Name two, or none to have them chosen.")
+        return CwtDesign(dataset.rate_hz, checked_band(self.band, dataset.rate_hz), lookahead, not self.no_cwt)
 
 
 def _centred_glorot(shape: tuple[int, ...], dtype: str | None = None) -> Any:
@@ -25,6 +46,8 @@ def _centred_glorot(shape: tuple[int, ...], dtype: str | None = None) -> Any:
     Every input here lies near 0.5. With plain Glorot weights that constant drowns the signal, and for some seeds
     the network never learns more than the mean.
     """
+    from vsensor_training.networks.backend import keras
+
     weights = 4 * keras.initializers.GlorotUniform()(shape, dtype)
     return weights - keras.ops.mean(weights, axis=tuple(range(len(shape) - 1)))
 
@@ -34,7 +57,7 @@ def _inverse(scale: Floats) -> Floats:
     return 1 / np.where(scale > 0, scale, np.inf)
 
 
-class CwtCnn:
+class CwtDesign:
     reference_counts = range(2, 3)
     lags = range(-WINDOW // 2, WINDOW // 2)
 
@@ -71,6 +94,8 @@ class CwtCnn:
         return Examples(scaled[:, :-1], scaled[:, -1], range(WINDOW), range(WINDOW), low, scale)
 
     def build(self, references: int) -> Any:
+        from vsensor_training.networks.backend import keras
+
         sigmoid = {"activation": "sigmoid", "kernel_initializer": _centred_glorot}
         return keras.Sequential(
             [
@@ -86,6 +111,8 @@ class CwtCnn:
         )
 
     def export(self, model: Any, examples: Examples) -> bytes:
+        from vsensor_training.networks.onnx_graph import GraphWriter
+
         k1, b1, k2, b2, w1, c1, w2, c2 = model.get_weights()
         graph = GraphWriter()
         flow = graph.add("Mul", graph.add("Sub", graph.INPUT, examples.offset[:-1]), _inverse(examples.scale[:-1]))

@@ -1,32 +1,60 @@
 """The network of "A Data-Driven Response Virtual Sensor Technique with Partial Vibration Measurements Using
 Convolutional Neural Network"."""
 
-from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
-import keras
 import numpy as np
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from vsensor.engine.results import Flags, Floats
 from vsensor.errors import VsensorError
 from vsensor.models.card import Wavelet
+from vsensor_training.kinds.network import NetworkKind
 from vsensor_training.networks.design import Examples
-from vsensor_training.networks.onnx_graph import GraphWriter
-from vsensor_training.options import ResponseShape
+
+if TYPE_CHECKING:
+    from vsensor_training.dataset import Dataset
+
+_SHAPE = "window", "kernel1", "kernel2", "filters", "hidden", "activation"
 
 
-class ResponseCnn:
+class ResponseCnn(NetworkKind):
+    """The default shape is that of the paper's plate."""
+
+    name = "response-cnn"
+
+    lookahead: NonNegativeInt | None = 0
+    steps: PositiveInt = 20_000
+    batch_size: PositiveInt = 100
+    learning_rate: PositiveFloat = 1e-3
+    window: PositiveInt = 24
+    """The paper's n_t: the rows that it sees."""
+    kernel1: PositiveInt = 8
+    """k_1."""
+    kernel2: PositiveInt = 5
+    """k_2."""
+    filters: PositiveInt = 20
+    """c."""
+    hidden: PositiveInt = 5
+    """h."""
+    activation: Literal["tanh", "sigmoid", "relu"] = "tanh"
+
+    def design(self, dataset: "Dataset", lookahead: int) -> "ResponseDesign":
+        return ResponseDesign(self, lookahead)
+
+
+class ResponseDesign:
     wavelet: Wavelet | None = None
     reference_counts = range(1, 7)
 
-    def __init__(self, shape: ResponseShape, lookahead: int) -> None:
+    def __init__(self, shape: ResponseCnn, lookahead: int) -> None:
         if shape.kernel1 + shape.kernel2 - 1 > shape.window or lookahead > shape.window:
             raise VsensorError(
                 f"--window {shape.window} is shorter than the look-ahead, or than the "
                 f"{shape.kernel1 + shape.kernel2 - 1} rows that the two kernels span. Lengthen it."
             )
         self._shape = shape
-        self.hyperparameters = asdict(shape)
+        self.hyperparameters = {name: getattr(shape, name) for name in _SHAPE}
         # Equation 20: rows t - 1 back to t - n_t. A look-ahead slides that window later.
         self.history, self.lookahead = shape.window - lookahead, lookahead - 1
         self.lags = range(-self.history, lookahead)
@@ -39,6 +67,8 @@ class ResponseCnn:
         return Examples(scaled[:, :-1], scaled[:, -1], self.lags[::-1], range(1), np.zeros_like(peaks), peaks)
 
     def build(self, references: int) -> Any:
+        from vsensor_training.networks.backend import keras
+
         shape = self._shape
 
         def layer(kind: Any, name: str, *sizes: Any, activation: str | None = shape.activation) -> Any:
@@ -59,6 +89,8 @@ class ResponseCnn:
         The dense layers become a third convolution, whose last filter is V W_o1. The window runs backwards in
         time, so every kernel is reversed.
         """
+        from vsensor_training.networks.onnx_graph import GraphWriter
+
         (k1, b1), (k2, b2), (wh, bh), (wo, bo) = (model.get_layer(n).get_weights() for n in ("c1", "c2", "h", "o"))
         hidden, activation = self._shape.hidden, self._shape.activation.capitalize()
         wo, bo = wo * examples.scale[-1], bo * examples.scale[-1]
