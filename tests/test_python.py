@@ -31,12 +31,12 @@ def test_a_dataframe_that_was_read_trains_the_model_that_its_file_does(tmp_path,
 
 
 def test_read_gives_dates_gaps_and_the_files_own_digits(tmp_path):
-    lines = [f"2024-05-31T14:00:{second:02}Z;{second},123456789012;7" for second in (0, 1, 2, 4, 5)]
+    lines = [f"2024-05-31T14:00:{second:02}Z;{second},123456789012;7" for second in range(60) if second != 3]
     (tmp_path / "r.csv").write_text("\n".join(["time;a [mm];b", *lines]))
     table = vsensor.read(tmp_path / "r.csv", leave_out=["b"])
-    assert_array_equal(table.index, pd.date_range("2024-05-31 14:00Z", periods=6, freq="s"))
+    assert_array_equal(table.index, pd.date_range("2024-05-31 14:00Z", periods=60, freq="s"))
     assert_array_equal(
-        table["a"], [0.123456789012, 1.123456789012, 2.123456789012, np.nan, 4.123456789012, 5.123456789012]
+        table["a"].iloc[:6], [0.123456789012, 1.123456789012, 2.123456789012, np.nan, 4.123456789012, 5.123456789012]
     )
     assert table.attrs == {"rate_hz": 1, "units": {"a": "mm"}}
 

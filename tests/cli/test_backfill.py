@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from harm import HARMS, harmed, health
 from support import NAMES, vibration
 from vsensor import offline
-from vsensor.cli import fill, parser
+from vsensor.cli import commands
 from vsensor.errors import VsensorError
 from vsensor.models import bundle
 from vsensor.recordings import read, source
@@ -37,7 +37,7 @@ def expected(models):
 def test_pieces_equal_the_whole_and_keep_stamps_digits_and_names(models, tmp_path, given, wanted):
     table = pd.DataFrame(DATA, TIMES, ["A", "b", "c [g]", "d"]).assign(**{"=A1": 1 / 3}).iloc[KEPT]
     getattr(table, f"to_{given}")(path := tmp_path / f"in.{given}")
-    fill.run(parser.parse(["fill", str(models / "rig"), str(path), "--out", str(out := tmp_path / f"out.{wanted}")]))
+    commands.fill(models / "rig", [path], out=(out := tmp_path / f"out.{wanted}"))
     if wanted == "npz":
         with np.load(out) as arrays:
             found = {"time": arrays["time"], "a": arrays["data"][:, 0], "b.estimate": arrays["estimate"][:, 1]}

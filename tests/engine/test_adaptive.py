@@ -135,7 +135,7 @@ def test_solving_for_22_failures_of_66_holds_up_no_other_stream(tmp_path, redis_
     broken = data[4000:].copy()
     broken[:, ::3] = np.nan
     service = InProcess(Settings(ServiceOptions(), tmp_path / "model", tmp_path / "data", redis_url, None, None))
-    for stream in ("failing", "sound"):
+    for stream in ("solving", "sound"):
         control.put_stream(service.store, stream, "model", service.models["model"], 10_000)
     released, solve = threading.Event(), fir.solve
     monkeypatch.setattr(fir, "solve", lambda *arguments: released.wait(30) and solve(*arguments))
@@ -143,7 +143,7 @@ def test_solving_for_22_failures_of_66_holds_up_no_other_stream(tmp_path, redis_
     async def exchange():
         answers = asyncio.Queue()
         for start in (0, 250):
-            for stream, samples in (("failing", broken), ("sound", data)):
+            for stream, samples in (("solving", broken), ("sound", data)):
                 payload = binary.encode_frame(Frame(names, samples[start : start + 250], start))
                 service.submit(Job(stream, payload, "binary", lambda answer, s=stream: answers.put_nowait((s, answer))))
             assert (await asyncio.wait_for(answers.get(), 10))[0] == "sound"

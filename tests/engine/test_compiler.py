@@ -12,7 +12,11 @@ from support import ENVIRONMENT, ROOT, save, vibration
 from vsensor.engine.state import State
 from vsensor.models import bundle
 
-# A loop of the engine's, which compiles in a second.
+LOAD = "import vsensor.settings, vsensor; vsensor.load(vsensor.settings.SHIPPED_MODELS / 'beam')"
+# It ends at the notice, and so spares the test the wait.
+LOAD_UNTIL_NOTICE = (
+    f"import logging, os; logging.Logger.handle = lambda _, r: (print(r.getMessage(), flush=True), os._exit(0)); {LOAD}"
+)
 ADD = "from vsensor.engine import fir; import numpy; fir.add_scaled(t := numpy.ones(1), 2.0, numpy.ones(1)); print(t)"
 
 
@@ -21,24 +25,25 @@ def python(code, *words, **variables):
     return subprocess.run(command, env=ENVIRONMENT | variables, capture_output=True, text=True, check=True)
 
 
-def test_it_compiles_once_and_says_so_and_writes_nothing_beside_the_source(tmp_path):
-    shutil.copytree(ROOT / "service", tmp_path / "install", ignore=shutil.ignore_patterns("__pycache__"))
-    files = set((tmp_path / "install").rglob("*"))
-    variables = {
-        "PYTHONPATH": str(tmp_path / "install"),
-        "NUMBA_CACHE_DIR": str(tmp_path),
-        "PYTHONDONTWRITEBYTECODE": "1",
-    }
-    assert ["Compiling the engine" in python(ADD, **variables).stderr for _ in range(2)] == [True, False]
-    assert set((tmp_path / "install").rglob("*")) == files
-    with (tmp_path / "install" / "vsensor" / "engine" / "quality.py").open("a") as other_file:
-        other_file.write("# A constant here is compiled into the others.\n")
-    assert "Compiling the engine" in python(ADD, **variables).stderr
+def test_it_compiles_once_and_says_so(tmp_path):
+    assert "This happens once" in python(LOAD_UNTIL_NOTICE, NUMBA_CACHE_DIR=str(tmp_path)).stdout
+    assert python(LOAD_UNTIL_NOTICE).stdout == ""
+
+
+def test_nothing_is_written_beside_the_source_and_a_change_of_any_file_compiles_anew(tmp_path):
+    shutil.copytree(ROOT / "service", install := tmp_path / "install", ignore=shutil.ignore_patterns("__pycache__"))
+    files = set(install.rglob("*"))
+    for change in ("", "", "# A constant here is compiled into the other files.\n"):
+        with (install / "vsensor" / "engine" / "quality.py").open("a") as other_file:
+            other_file.write(change)
+        python(ADD, PYTHONPATH=str(install), NUMBA_CACHE_DIR=str(tmp_path), PYTHONDONTWRITEBYTECODE="1")
+    assert set(install.rglob("*")) == files
+    assert len(list(tmp_path.glob("engine-*/*/fir.add_scaled*.nbc"))) == 2
 
 
 def test_it_runs_with_nowhere_to_keep_the_code():
-    done = python(ADD, NUMBA_CACHE_DIR="/dev/null/cache")
-    assert (done.stdout, "set NUMBA_CACHE_DIR" in done.stderr) == ("[3.]\n", True)
+    assert python(ADD, NUMBA_CACHE_DIR="/dev/null/cache").stdout == "[3.]\n"
+    assert "set NUMBA_CACHE_DIR" in python(LOAD_UNTIL_NOTICE, NUMBA_CACHE_DIR="/dev/null/cache").stdout
 
 
 @pytest.mark.parametrize("words", ["--help", "train --help", "serve --help", "inspect FILE"])

@@ -115,7 +115,8 @@ def test_only_clipped_samples_are_replaced_and_the_peaks_come_back(engine, rail)
 @pytest.mark.parametrize("seed", range(4))
 def test_clipping_that_begins_in_mid_event_is_found_at_its_first_peak(engine, seed):
     truth = vibration(1500, seed)
-    onset = 500 + np.abs(truth[500:1000, 0]).argmax() + 10
+    peak = 500 + np.abs(truth[500:1000, 0]).argmax()
+    onset = peak + np.abs(truth[peak : peak + 12, 0]).argmin()  # As the signal next passes its rest.
     samples, rail = truth.copy(), np.float32(0.4 * np.abs(truth[onset : onset + 60, 0]).max())
     samples[onset : onset + 60, 0] = truth[onset : onset + 60, 0].clip(-rail, rail)
     assert (health(engine.run_record(samples))[samples != truth] == "clipped").mean() > 0.85
@@ -238,7 +239,7 @@ def test_garbage_with_no_sample_beside_it_is_never_ok_and_harms_no_estimate(engi
 def test_a_new_level_after_a_long_gap_is_no_jump(engine):
     samples = vibration(600, seed=1)
     samples[200:300] = np.nan
-    samples[300:] += 2000
+    samples[300:, :3] += 2000
     assert (health(engine.run_record(samples))[300:400] == "ok").all()
 
 

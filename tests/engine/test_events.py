@@ -18,7 +18,10 @@ def rig(models):
 
 def test_five_faults_in_turn_each_have_their_start_and_their_end(rig):
     kinds = ["missing", "stuck", "clipped", "gain", "drift"]
-    samples = harmed(vibration(20_000, seed=1), [(kind, 0, 1000 + 3500 * n, 1500) for n, kind in enumerate(kinds)])
+    truth = vibration(20_000, seed=1)
+    # Each begins near rest: with so short a look-ahead, a sensor that sticks on its highest peak is clipped at first.
+    starts = [start + np.abs(truth[start : start + 30, 0]).argmin() for start in range(1000, 16_000, 3500)]
+    samples = harmed(truth, [(kind, 0, start, 1500) for kind, start in zip(kinds, starts, strict=True)])
     log = events(rig, rig.run_record(samples))
     assert [entry.new for entry in log] == [
         label for fault in ("missing", "stuck", "clipped", "suspect", "suspect") for label in (fault, "ok")

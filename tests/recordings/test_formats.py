@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from support import SHARED, needs_shared
-from vsensor.cli import inspect, parser
+from vsensor.cli import commands
 from vsensor.errors import VsensorError
 from vsensor.recordings import read
 
@@ -17,7 +17,7 @@ pytestmark = needs_shared
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_inspect_agrees_with_what_is_known_of_the_file(name, capsys):
-    inspect.run(parser.parse(["inspect", str(FORMATS / name), "--json"]))
+    commands.inspect([FORMATS / name], json=True)
     found, expected = json.loads(capsys.readouterr().out), EXPECTED[name]
     channels = {channel["name"]: channel for channel in found["channels"]}
     assert list(channels) == expected["channels"]

@@ -38,7 +38,7 @@ def test_a_failed_channel_keeps_its_followed_offsets_and_its_episode(released, t
     assert_allclose(reply["sigma"], right["sigma"], rtol=1e-3)
 
     assert service.ok("GET", "streams/shifted")["channels"][2]["condition"] == "missing"
-    service.ok("POST", "streams/shifted/samples", frame(regimes(10) + [40, -25, 60, 10], 1700))
+    service.ok("POST", "streams/shifted/samples", frame(regimes(10) + np.array([40, -25, 60, 10]), 1700))
     assert service.events("shifted", "health") == ["missing", "ok"]
 
 

@@ -18,7 +18,7 @@ from vsensor.engine.window import Window
 
 _PROOF, _MOST_A_SAMPLE = 15, 7.5  # No single sample may settle the matter.
 _LONGEST_TOP = 16  # A flat top adds no evidence past this many rows, where it may be a rest.
-_LEAST_QUANTA = 2  # A peak must stand out by more than this from the samples beside it.
+_LEAST_QUANTA = 2  # A change of no more than this may be noise.
 _RECENT_ROWS = 64
 _FLANK_QUANTA = 4  # Peaks whose flanks differ by so many quanta end on one value about as often as not.
 _FLANK_MEMORY = 16  # The peaks over which that difference is averaged.
@@ -45,9 +45,8 @@ def check_clipping(
         if (is_highest | is_lowest | is_stale | (sample == before)) and not window.quality[at - 1, column] & NOT_MOTION:
             for side in range(2):
                 candidates, sign = stored.candidates[column, side], 1 - 2 * side
-                if sign * sample == rails[side]:
-                    candidates[0].hit_row = window.start + at
-                elif _follow(candidates, sign * sample, sign * (before + after), window.start + at) or sample == before:
+                is_hit = _follow(candidates, sign * sample, sign * (before + after), window.start + at)
+                if (is_hit or sample == before) and sign * sample != rails[side]:
                     _weigh(parameters, stored, window, at, column, side, quanta[at - first], hindsight)
 
         if (after >= rails[0] or -after >= rails[1]) and not window.quality[at, column] & NOT_MOTION:
@@ -214,9 +213,9 @@ def _neighbours_range(parameters: Parameters, window: Window, first: int, last: 
     """How far the channels that this one's filter rests on moved in some rows, standardised. Infinite if unknown."""
     total = weight = 0.0
     for other, sensor in enumerate(parameters.sensors):
-        moved = sample_range(window, first, last, other) / sensor.motion_scale
+        moved = (sample_range(window, first, last, other) - _LEAST_QUANTA * sensor.quantum) / sensor.motion_scale
         if not math.isnan(moved):
-            total += parameters.shares[other, column] * moved
+            total += parameters.shares[other, column] * max(moved, 0)
             weight += parameters.shares[other, column]
     return total / weight if weight else np.inf
 

@@ -53,7 +53,7 @@ def entry_point(function: _Function) -> _Function:
 def _compile(function: _Function, **options: Any) -> _Function:
     options.setdefault("fastmath", False)  # Or it would take the setting of whichever function first calls it.
     dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
-    if folder := _cache_folder():
+    if folder := cache_folder():
         # The setting is read here alone, and other users of Numba in the process keep their own.
         config: Any = numba.config
         usual, config.CACHE_DIR = config.CACHE_DIR, str(folder)
@@ -63,7 +63,7 @@ def _compile(function: _Function, **options: Any) -> _Function:
 
 
 @cache
-def _cache_folder() -> Path | None:
+def cache_folder() -> Path | None:
     """Numba notices a change in a function's own file, but not in one that it calls. So all files name the folder."""
     digest = hashlib.sha256()
     for source in sorted(Path(__file__).parent.glob("*.py")):
@@ -81,7 +81,8 @@ class _Notice(event.Listener):
     """Says why the program pauses."""
 
     def on_start(self, compilation: Any) -> None:
-        if compilation.data["dispatcher"].py_func.__module__.startswith(__package__):
+        # This is the first of the large functions. A few small ones are compiled apart, when training first needs them.
+        if compilation.data["dispatcher"].py_func.__module__ == f"{__package__}.intake":
             _tell_of_compiling()
 
     def on_end(self, compilation: Any) -> None:
@@ -91,7 +92,7 @@ class _Notice(event.Listener):
 @cache
 def _tell_of_compiling() -> None:
     how_often = (
-        "This happens once." if _cache_folder() else "To keep the result, set NUMBA_CACHE_DIR to a writable folder."
+        "This happens once." if cache_folder() else "To keep the result, set NUMBA_CACHE_DIR to a writable folder."
     )
     logger.warning("Compiling the engine for this processor, which takes about half a minute. %s", how_often)
 

@@ -123,18 +123,19 @@ class _Writer:
     def change(self, outcome: Outcome, at: int, column: int, new: int) -> None:
         row, old = outcome.index + at, self._states[column]
         self._states[column] = new
-        if new != old:
-            ended = self._end_spell(outcome, row, column, old)
-            is_over = ended is not None and not ended.is_intermittent
-            if new != self._sound(column) and self._begin_spell(outcome, row, column, old, new):
-                if ended and is_over:
-                    ended.is_open = False  # The new fault's entry says that this one ended.
-            elif ended and is_over:
-                self.close(ended)
+        ended = []
+        if new != old and (episode := self._end_spell(outcome, row, column, old)) and not episode.is_intermittent:
+            ended.append(episode)
         clipping = self.episodes.get((column, CLIPPED))
         if clipping and clipping.is_open and outcome.quality[at, column] & NOT_CLIPPING:
             clipping.recovery = "It is stuck on its rail." if new == STUCK else "Its signal has gone past the rail."
-            self.close(clipping)
+            ended.append(clipping)
+        is_new_fault = new not in (old, self._sound(column)) and self._begin_spell(outcome, row, column, old, new)
+        for episode in ended:
+            if is_new_fault and episode.fault == old and episode.spells == 1:
+                episode.is_open = episode.is_intermittent = False  # The new fault's entry says that this one ended.
+            else:
+                self.close(episode)
 
     def wait_until(self, row: int) -> None:
         """Do what falls due before a row, in the order of time."""

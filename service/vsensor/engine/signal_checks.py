@@ -157,7 +157,7 @@ def _was_motion(sensor: Record, channel: Record, value: float, row: int) -> bool
     signal then lives on about its new level, in the usual small steps. Garbage does neither.
     """
     step, distance = abs(value - channel.reading), value - channel.level_before_jump
-    swings_across = distance * (channel.reading - channel.level_before_jump) < 0
+    swings_across = -_NEARER < (channel.reading - channel.level_before_jump) / distance < 0
     if not channel.jumped_in_gap:
         channel.honest_steps += step > abs(distance) / _NEARER
     elif step <= sensor.jump or swings_across:
