@@ -26,6 +26,8 @@ ENV PATH=/opt/vsensor/bin:/usr/local/bin:/usr/bin:/bin \
     VSENSOR_DATA=/data \
     VSENSOR_TOKEN_DIR=/tokens
 USER 10001
+# Compiles the engine for this processor. On another kind, the first start does that again.
+RUN python -c "import vsensor.settings; vsensor.load(vsensor.settings.SHIPPED_MODELS / 'six-dof')"
 VOLUME ["/data", "/tokens"]
 EXPOSE 8000
 ENTRYPOINT ["vsensor"]

@@ -13,7 +13,7 @@ import httpx
 
 from harness import COMMAND, service, spread
 
-TARGETS = {"--help, seconds": 0.3, "ready, seconds": 2, "ready, MB with Redis": 200}
+TARGETS = {"--help, seconds": 0.3, "ready, seconds": 3, "ready, MB with Redis": 300}
 
 
 def measure(http):

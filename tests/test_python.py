@@ -36,9 +36,10 @@ def test_read_gives_dates_gaps_and_the_files_own_digits(tmp_path):
     table = vsensor.read(tmp_path / "r.csv", leave_out=["b"])
     assert_array_equal(table.index, pd.date_range("2024-05-31 14:00Z", periods=60, freq="s"))
     assert_array_equal(
-        table["a"].iloc[:6], [0.123456789012, 1.123456789012, 2.123456789012, np.nan, 4.123456789012, 5.123456789012]
+        table["a [mm]"].iloc[:6],
+        [0.123456789012, 1.123456789012, 2.123456789012, np.nan, 4.123456789012, 5.123456789012],
     )
-    assert table.attrs == {"rate_hz": 1, "units": {"a": "mm"}}
+    assert table.attrs == {"rate_hz": 1, "units": {"a [mm]": "mm"}}
 
 
 def test_evaluate_gives_the_commands_scores(models, tmp_path):

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -37,7 +38,7 @@ class Backfill:
         """Each piece, with the events that a stream would have logged by its end."""
         card, entries, waiting = self._engine.card, list[Entry](), list[Piece]()
         journal = Journal.new(len(card.channels))
-        for piece, outcome in self._outcomes():
+        for piece, outcome in _prefetched(self._outcomes()):
             journal, logged = journal.after(outcome, card)
             entries += logged
             # A row's result comes a look-ahead after the row itself.
@@ -90,3 +91,12 @@ class Backfill:
             if start is not None:
                 times = ((start + 500) // 1000 + np.rint(times * 1e6).astype(np.int64)).astype("datetime64[us]")
         return Filled(piece.rows, times, piece.texts, Results(0, measured, cells), self._engine.card.version)
+
+
+def _prefetched(items: Iterator[tuple[Piece, Outcome]]) -> Iterator[tuple[Piece, Outcome]]:
+    """A thread reads and runs the next piece while the caller writes this one."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item

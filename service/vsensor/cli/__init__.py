@@ -1,5 +1,7 @@
 """The `vsensor` command. `commands` declares each one's options, and the module of its name does its work."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -78,6 +80,9 @@ def _tune_libraries(command: str, is_lasting: bool) -> None:
         os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "10")
     if is_lasting:  # Arrow's own allocator would hold on to tens of megabytes after each file of the archive.
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    # Imports make many objects that live to the end. Looking for cycles among them is time lost.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # Once glibc has freed a block this large, it keeps smaller ones for the next batch, which saves page faults.
     bytes(2**23)
 

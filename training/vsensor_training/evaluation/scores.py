@@ -1,10 +1,12 @@
 """Scoring a bundle: each channel is failed in turn, and what the engine serves is compared with what was measured."""
 
+import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
-import rainflow
+from pylife.stress.rainflow import FourPointDetector, LoopValueRecorder
 
 from vsensor.engine.fir import solve
 from vsensor.engine.results import BAND_SIGMAS, Floats
@@ -16,6 +18,7 @@ from vsensor_training.fir.conditioning import in_band
 from vsensor_training.windows import convolve
 
 WOHLER_EXPONENT = 3  # The slope of welded steel's S-N curve.
+_MOST_THREADS = 4  # Each holds a few copies of one channel.
 
 
 class ChannelEvaluation(NamedTuple):
@@ -30,13 +33,13 @@ class ChannelEvaluation(NamedTuple):
 def score_bundle(
     bundle: Bundle, engine: Engine, samples: Floats, some: Sequence[Stretch]
 ) -> dict[str, ChannelEvaluation]:
-    card, evaluations = bundle.card, {}
-    measured, baseline, neighbours = samples[rows_of(some)], _baseline(bundle, samples, some), _neighbours(engine)
+    card, rows = bundle.card, rows_of(some)
+    measured, baseline, neighbours = samples[rows], _baseline(bundle, samples, some), _neighbours(engine)
     # A recording's first and last rows are estimated from padding, which says nothing of a running stream.
     inner = np.zeros(len(samples), bool)
     for span, _, _ in some:
         inner[span][card.filters.history : span.stop - span.start - card.filters.lookahead] = True
-    measured[~inner[rows_of(some)]] = np.nan
+    measured[~inner[rows]] = np.nan
     cuts = np.cumsum([stop - start for _, start, stop in some])[:-1]
 
     def banded(values: Floats) -> Floats:
@@ -44,19 +47,18 @@ def score_bundle(
             return values.astype(float)
         return np.concatenate([in_band(part, card.band_hz, card.rate_hz) for part in np.split(values, cuts)])
 
-    for column, name in enumerate(card.names):
-        cells = simulate_dropout(engine, samples, some, [column], column)
-        truth, estimate, rows = banded(measured[:, column]), banded(cells["estimate"]), np.isfinite(measured[:, column])
-        scored = np.isfinite(estimate - truth)
-        score = Score(rows=rows.sum(), estimated=scored.sum() / max(rows.sum(), 1))
+    def evaluate(column: int) -> ChannelEvaluation:
+        cells, own = simulate_dropout(engine, samples, some, [column], column), measured[:, column].copy()
+        truth, estimate = banded(own), banded(cells["estimate"])
+        scored, count = np.isfinite(estimate - truth), np.isfinite(own).sum()
+        score = Score(rows=count, estimated=scored.sum() / max(count, 1))
         if scored.any() and (spread := truth[scored].std()):
             rmse, peak = _errors(estimate - truth)
             linear_rmse, linear_peak = _errors(np.where(scored, banded(baseline[:, column]) - truth, np.nan))
-            backup = banded(
-                simulate_dropout(engine, samples, some, [column, *neighbours[column][:1]], column)["estimate"]
-            )
+            both_failed = [column, *neighbours[column][:1]]
+            backup = banded(simulate_dropout(engine, samples, some, both_failed, column)["estimate"])
             has_backup = 2 * np.isfinite(backup - truth).sum() > scored.sum()
-            inside = np.abs(cells["estimate"] - measured[:, column]) <= BAND_SIGMAS * cells["sigma"]
+            inside = np.abs(cells["estimate"] - own) <= BAND_SIGMAS * cells["sigma"]
             figures = {
                 "nrmse": rmse / spread,
                 "rmse": rmse,
@@ -70,18 +72,18 @@ def score_bundle(
             }
             known = {key: float(value) for key, value in figures.items() if np.isfinite(value)}
             score = score.model_copy(update=known | {"leans_on": [card.names[at] for at in neighbours[column]]})
-        evaluations[name] = ChannelEvaluation(score, truth, estimate, cells["sigma"].copy())
-    return evaluations
+        return ChannelEvaluation(score, truth, estimate, cells["sigma"].copy())
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:  # The engine's loops free the GIL.
+        return dict(zip(card.names, threads.map(evaluate, range(len(card.names))), strict=True))
 
 
 def damage(values: Floats) -> float:
-    """Miner's sum of rainflow cycles, up to the material's constant."""
-    moving = values[np.diff(values, prepend=np.nan) != 0]
-    slopes = np.sign(np.diff(moving))
-    turns = moving[np.concatenate([[True], slopes[1:] != slopes[:-1], [True]])[: len(moving)]]
-    # The library reads two points as no cycle at all, so the last one is repeated.
-    cycles = rainflow.extract_cycles([*turns.tolist(), turns[-1]])
-    return float(sum(count * size**WOHLER_EXPONENT for size, _, count, _, _ in cycles))
+    """Miner's sum of rainflow cycles, up to the material's constant. What closes no cycle counts as half cycles."""
+    cycles = LoopValueRecorder()
+    residue = FourPointDetector(cycles).process(values).residuals
+    closed, half = np.abs(cycles.values_to - cycles.values_from), np.abs(np.diff(residue))
+    return float((closed**WOHLER_EXPONENT).sum() + (half**WOHLER_EXPONENT).sum() / 2)
 
 
 def _errors(misses: Floats) -> tuple[float, float]:
