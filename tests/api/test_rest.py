@@ -237,7 +237,7 @@ def test_redis_holds_the_documented_format(service, stream, redis_url):
         prefix = f"vsensor:{{{stream}}}:"
         config = json.loads(store.hget(prefix + "state", "config"))
         raw, cells = (store.get(f"{prefix}{config['id']}:{kind}:1") for kind in ("raw", "cells"))
-        assert (config["format"], store.zrange(prefix + "chunks", 0, -1)) == (3, [b"0", b"1"])
+        assert (config["format"], store.zrange(prefix + "chunks", 0, -1)) == (4, [b"0", b"1"])
         assert (~np.frombuffer(raw, "<u4").reshape(1024, 4)[26]).tolist() == [
             0x7FC00000,
             *samples[1050, 1:].view("<u4"),

@@ -16,7 +16,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="the examples use curl")
-@pytest.mark.parametrize("page", ["training", "files", "api", "gateways", "wire", "deployment"])
+@pytest.mark.parametrize("page", ["training", "files", "python", "api", "gateways", "wire", "deployment"])
 def test_examples_run(page, service, tmp_path):
     port = service.url.rpartition(":")[2]
     if page == "deployment":  # It starts a service of its own.

@@ -68,6 +68,7 @@ class StreamChannel(BaseModel):
     stored: int = Field(description="One past this channel's last row.")
     mode: Mode
     health: Health = Field(description="In the last final row.")
+    condition: Health = Field(description="A fault that lasts, even between its spells, as clipping does.")
     changes: int = Field(description="Of health, since it was last steady for five minutes.")
     changed: float | None = Field(description="The time of the last of those.")
     index_offset: int

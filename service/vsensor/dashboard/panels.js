@@ -44,7 +44,7 @@ function fill(parent, items, build) {
 }
 
 // A clipped sensor is ok between its peaks, so the last row alone would hide it.
-const isUnsteady = (stream, channel) => channel.changes > 8 && stream.to - channel.changed < 5000;
+const shownHealth = (channel) => (channel.health === "ok" ? channel.condition : channel.health);
 
 export function showStreams(streams, chosen) {
   const names = streams.map((stream) => [stream.name, stream.channels.map((channel) => channel.name)]);
@@ -58,7 +58,7 @@ export function showStreams(streams, chosen) {
     const [, flags, ...links] = $("#streams").children[at].children;
     say(flags, [...(stream.stale ? ["stale"] : []), ...stream.alerts.map(words)].join(", "));
     stream.channels.forEach((channel, column) => {
-      const health = channel.health === "ok" && isUnsteady(stream, channel) ? "unsteady" : channel.health;
+      const health = shownHealth(channel);
       links[column].dataset.health = stream.stale ? "stale" : health;
       links[column].ariaCurrent = stream.name === chosen.stream && channel.name === chosen.channel;
       say(links[column].lastChild, stream.stale && stream.to !== null ? `was ${words(health)}` : words(health));
@@ -72,7 +72,8 @@ export function showChannel(stream, channel, latest, demo) {
     ? Math.min(2 + Math.ceil(Math.log10(1 + Math.abs(latest.value) / latest.sigma / 2)), 7)
     : 6;
   const band = latest.sigma === null ? "" : ` ± ${figure(1.96 * latest.sigma, 2)}`;
-  const unsteady = isUnsteady(stream, channel) ? " Its health keeps changing." : "";
+  const lasting =
+    latest.health === "ok" && channel.condition !== "ok" ? ` At times it is ${words(channel.condition)}.` : "";
   const notices = stream.alerts.map((alert) => ALERTS[alert]);
   if (latest.stale)
     notices.unshift(`Stale: no row has come${latest.received ? ` since ${clock(latest.received)}` : ""}.`);
@@ -85,7 +86,7 @@ export function showChannel(stream, channel, latest, demo) {
     $("#reading"),
     latest.value === null ? "" : `${figure(latest.value, digits)}${band} ${channel.unit}${band && " (95%)"}`,
   );
-  say($("#meaning"), latest.stale ? "" : `${MEANINGS[latest.health]}. ${SERVED[latest.source]}${unsteady}`);
+  say($("#meaning"), latest.stale ? "" : `${MEANINGS[latest.health]}. ${SERVED[latest.source]}${lasting}`);
   say($("#notices"), notices.join(" "));
   $(`#mode [value=${channel.mode}]`).checked = true;
   $("#demo").hidden = !demo.simulated;

@@ -33,7 +33,7 @@ class Scaling(Part):
 class Drift(Part):
     """The variance of an offset that is no longer followed."""
 
-    by_age: list[Positive] = []  # After 1, 2, 4, ... steps.
+    by_age: list[Positive] = []  # After 1, 2, 4, ... intervals.
     unknown: float = 0  # What adds to that if it never was followed.
 
 
@@ -76,15 +76,15 @@ class ErrorModel(Part):
 
     error: Positive  # The squared NRMSE with every reference usable.
     power: Positive  # The channel's variance in the first expert.
-    floor: Positive  # variance = widen * (gain * error * (floor + level of motion) * surprise + the offset's)
+    floor: Positive  # variance = widen * (gain * error * (floor + level of motion) * inflation + the offset's)
     gain: Positive
     widen: Positive = 1
-    tolerances: tuple[Tolerance, Tolerance, Tolerance] = (Tolerance(),) * 3  # Of its swing, its gain and its mean.
+    tolerances: tuple[Tolerance, Tolerance, Tolerance] = (Tolerance(),) * 3  # Of its AC part, its gain and its mean.
     peaks: PeakCorrection | None = None
     drift: Drift = Drift()  # With every reference usable.
     drift_alone: Drift = Drift()  # With none of those that share it.
     shares_drift: bool = True  # Whether it moves with its neighbours' slow changes.
-    reversion: float = 0  # The share by which, each step of a failure, the offset returns to its usual value.
+    reversion: float = 0  # The share by which, in each interval of a failure, the offset returns to its usual value.
 
 
 class Filters(Part):

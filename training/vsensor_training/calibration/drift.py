@@ -18,7 +18,8 @@ from vsensor_training.windows import convolve
 
 _FOLLOW_STEPS = (1, 4, 16, 64)
 _REVERSIONS = (0, 1 / 256, 1 / 64, 1 / 16, 1 / 4)
-_GROWTH = 4  # An offset drifts if its changes over long times have this many times the variance of those over a step.
+# An offset drifts if its changes over long times have this many times the variance of those over an interval.
+_GROWTH = 4
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Following:
 
 
 class _Record(NamedTuple):
-    """(step, channel): the signals' means, the filters' response to those, and the means of their residuals."""
+    """(interval, channel): the signals' means, the filters' response to those, and the means of their residuals."""
 
     means: Floats
     implied: Floats
@@ -53,7 +54,7 @@ def measure_drift(cv: CrossValidation, signals: Floats, choice: Choice) -> Follo
     if not (_wanders(records, lags) or _wanders(bare, lags)):
         return steady
 
-    follow_steps = min(_FOLLOW_STEPS, key=lambda steps: np.log(misses(steps)).mean())
+    follow_steps = min(_FOLLOW_STEPS, key=lambda intervals: np.log(misses(intervals)).mean())
     ways = list(product((True, False), _REVERSIONS))
     tables = np.array([misses(follow_steps, *way) for way in ways])
     # The first way, which holds what the filter says, is left only for a clear gain.
@@ -76,16 +77,16 @@ def measure_drift(cv: CrossValidation, signals: Floats, choice: Choice) -> Follo
 
 
 def _wanders(records: list[_Record], lags: Integers) -> bool:
-    """Whether any channel's offset moves, within recordings or between them, by more than a step's noise."""
+    """Whether any channel's offset moves, within recordings or between them, by more than an interval's noise."""
     changes = _misses(records, lags, follow_steps=1)
     between = np.mean([np.square(record.residuals.mean(axis=0)) for record in records], axis=0)
     return bool(((changes.max(axis=0) > _GROWTH * changes[0]) | (between > changes[0])).any())
 
 
 def _variances(misses: Floats, offsets: Floats) -> Floats:
-    """(channel, lag) errors, then a last column for an offset never followed, from the (step, channel) offsets."""
+    """(channel, lag) errors, then a last column for an offset never followed, from the (interval, channel) offsets."""
     table = np.maximum.accumulate(misses, axis=1)
-    # A new stream's offset is one more draw, and so was the training's mean. A step's own noise is not drift.
+    # A new stream's offset is one more draw, and so was the training's mean. An interval's own noise is not drift.
     variances: Floats = np.column_stack([table, np.maximum(2 * np.square(offsets).mean(axis=0), table[:, 0])])
     return variances - 0.99 * table[:, :1]
 
@@ -93,7 +94,7 @@ def _variances(misses: Floats, offsets: Floats) -> Floats:
 def _misses(
     records: list[_Record], lags: Integers, follow_steps: int, shared: bool = True, reversion: float = 0
 ) -> Floats:
-    """(lag, channel): the mean squared error of an offset that was last followed `lag` steps ago."""
+    """(lag, channel): the mean squared error of an offset that was last followed `lag` intervals ago."""
     totals, counts = np.zeros((len(lags), records[0].means.shape[1])), np.zeros((len(lags), 1))
     for _, implied, residuals, seen in records:
         denied = 0 if shared else _followed(implied, follow_steps)
@@ -129,6 +130,6 @@ def _records(cv: CrossValidation, signals: Floats, choice: Choice) -> list[_Reco
     return records
 
 
-def _followed(means: Floats, steps: int) -> Floats:
-    followed: Floats = means[0] + lfilter([1 / steps], [1, 1 / steps - 1], means - means[0], axis=0)
+def _followed(means: Floats, intervals: int) -> Floats:
+    followed: Floats = means[0] + lfilter([1 / intervals], [1, 1 / intervals - 1], means - means[0], axis=0)
     return followed

@@ -19,7 +19,7 @@ MAX_WEIGHTS = 3300  # Channels times taps. Memory grows with its square, and a f
 CHOOSING = range(HELD_OUT)  # The folds that choices are made on.
 WORTHWHILE = 0.97  # What costs more must bring the error below this share of the last.
 _SHORTEST, _DEFAULT_LOOKAHEAD = 3, 16
-_MAX_PROBES = 400  # Steps of each fold on which a candidate is scored.
+_MAX_PROBES = 400  # Intervals of each fold on which a candidate is scored.
 _MAX_WEIGHT_BLOCKS = 1000
 
 
@@ -42,7 +42,7 @@ def default_lookahead(channels: int) -> int:
 
 
 class CrossValidation:
-    """Signals to fit, and the steps of the grid (`probes`) on which a fit is scored against `truth`."""
+    """Signals to fit, and the intervals of the grid (`probes`) on which a fit is scored against `truth`."""
 
     def __init__(
         self, dataset: Dataset, signals: Floats, truth: Floats, lookahead: int, targets: Sequence[int], longest: int
@@ -56,26 +56,26 @@ class CrossValidation:
                 f"With {signals.shape[1]} channels, --lookahead can be at most {most + lookahead - _SHORTEST}."
             )
         lengths = sorted({min(2**bits - 1, most) for bits in range(2, 10) if 2**bits - 1 <= max(longest, _SHORTEST)})
-        steps = {history: self._whole_steps(history) for history in lengths}
+        intervals = {history: self._whole_intervals(history) for history in lengths}
         # A longer history loses more rows at each gap, and must leave most of them, in every fold.
         self.histories = [
             history
-            for history, found in steps.items()
-            if len(found) >= 0.7 * len(steps[_SHORTEST]) and len(set(dataset.folds[found])) == FOLDS
+            for history, found in intervals.items()
+            if len(found) >= 0.7 * len(intervals[_SHORTEST]) and len(set(dataset.folds[found])) == FOLDS
         ]
         if not self.histories:
             raise dataset.too_little(
                 f"some of the {FOLDS} folds have no {INTERVAL + _SHORTEST + lookahead} rows without a gap"
             )
-        usable = steps[self.histories[-1]]
+        usable = intervals[self.histories[-1]]
         by_fold = [usable[dataset.folds[usable] == fold] for fold in range(FOLDS)]
         self.probes = [some[:: len(some) // _MAX_PROBES + 1] for some in by_fold[:HELD_OUT]]
 
     def whole(self, history: int) -> Flags:
         return whole_windows(self._gaps, history, self.lookahead)
 
-    def _whole_steps(self, history: int) -> Integers:
-        """The first rows of the steps that lie in one fold and have only whole windows."""
+    def _whole_intervals(self, history: int) -> Integers:
+        """The first rows of the intervals that lie in one fold and have only whole windows."""
         folds = np.where(self.whole(history), self.dataset.folds, -1)
         edges = np.flatnonzero(np.diff(folds, prepend=-1, append=-1))
         runs = [np.arange(start, stop - INTERVAL + 1, INTERVAL) for start, stop in pairwise(edges) if folds[start] >= 0]
@@ -111,7 +111,7 @@ class CrossValidation:
         return convolve(self.signals, rows - history, weights) - self.truth[rows]
 
     def squared_nrmse(self, residuals: Sequence[Floats]) -> Floats:
-        """(2, channel) from each fold's residuals: of the whole signal, and of what varies within a step.
+        """(2, channel) from each fold's residuals: of the whole signal, and of what varies within an interval.
 
         The second keeps drift that no filter could predict from hiding gains on the vibration.
         """
@@ -137,10 +137,10 @@ class CrossValidation:
 
     def _spread(self, values: Floats) -> Floats:
         """(2, recording, channel) sums of squares."""
-        steps = np.nan_to_num(values.astype(float)).reshape(-1, INTERVAL, values.shape[1])
+        intervals = np.nan_to_num(values.astype(float)).reshape(-1, INTERVAL, values.shape[1])
         files = self.dataset.recordings_of(np.concatenate(self.probes))
         member = files == np.arange(len(self.dataset.spans))[:, None]
-        return np.array([member @ np.square(steps).mean(axis=1), member @ steps.var(axis=1)])
+        return np.array([member @ np.square(intervals).mean(axis=1), member @ intervals.var(axis=1)])
 
 
 def training_sums(covariances: Sequence[Floats], fold: int | None) -> Floats:

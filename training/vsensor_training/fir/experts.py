@@ -26,7 +26,7 @@ from vsensor_training.fir.regularised import regularised_ridge, tapered
 from vsensor_training.windows import convolve
 
 _MAX_REGIMES, _MAX_FILES = 8, 32
-_MAX_CELLS = 2000  # Regimes are assigned to cells of a step or more.
+_MAX_CELLS = 2000  # Regimes are assigned to cells of an interval or more.
 _EXACT = 1e-8  # A squared NRMSE that no one needs bettered.
 _SCREENING_HISTORY = 15
 _POOLINGS = (0.1, 1e-4)  # How much of the first expert's covariance each of the others borrows.

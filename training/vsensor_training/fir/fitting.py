@@ -58,8 +58,8 @@ class FilterFit:
 
     def pose(self, detrend: bool, longest_history: int) -> CrossValidation:
         """Say what the filters are fitted to."""
-        vars(self).pop("cv", None)  # Their memory is needed for the next.
-        vars(self).pop("_fits", None)
+        if hasattr(self, "_fits"):
+            del self.cv, self._fits  # Their memory is needed for the next.
         inputs, truth = conditioning.inputs_and_truth(self._dataset, self._signals, detrend, self._band_hz)
         self.cv = CrossValidation(self._dataset, inputs, truth, self._lookahead, self._targets, longest_history)
         return self.cv

@@ -2,11 +2,11 @@
 -- The steps by which rows leave Redis. They must work when it is full. Returns 1 if the step was taken.
 --
 -- KEYS has: state, chunk list, events, saved marks, then the raw rows and the results of each chunk.
--- ARGV has: the step, the stream's id, the ledger that the caller saw, the new ledger, the mark, how many events to
+-- ARGV has: the step, the stream's id, the manifest that the caller saw, the new one, the mark, how many events to
 -- drop, then each chunk's number.
 local state, chunks, events, saved = unpack(KEYS, 1, 4)
 local step, id, old, new, mark, dropped = unpack(ARGV, 1, 6)
-local config, ledger = unpack(redis.call('HMGET', state, 'config', 'ledger'))
+local config, manifest = unpack(redis.call('HMGET', state, 'config', 'ledger'))
 if not config or cjson.decode(config).id ~= id then
   return 0
 end
@@ -22,7 +22,7 @@ if step == 'delete' then
   return 1
 end
 
-if (ledger or '') ~= old then
+if (manifest or '') ~= old then
   return 0
 end
 redis.call('HSET', state, 'ledger', new)
