@@ -247,7 +247,7 @@ def test_redis_holds_the_documented_format(service, stream, redis_url):
         assert (source, health) == (1, 0)
         assert abs(estimate - DATA[1050, 0]) < 4 * sigma < 2
 
-        store.hset(prefix + "state", "config", json.dumps(config | {"format": 4}))
+        store.hset(prefix + "state", "config", json.dumps(config | {"format": 99}))
         assert service.http.get(f"/v1/streams/{stream}").json()["error"]["code"] == "other_format"
         store.hset(prefix + "state", "config", json.dumps(config))
 
