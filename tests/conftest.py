@@ -4,7 +4,7 @@ import shutil
 import pytest
 from hypothesis import settings
 
-from support import ENVIRONMENT, Service, regimes, save, vibration, vsensor, wander
+from support import ENVIRONMENT, Service, data_of, regimes, save, vibration, vsensor, wander
 from vsensor.models import bundle
 from vsensor.settings import SHIPPED_MODELS
 from vsensor.storage.redis.embedded import embedded_server
@@ -15,10 +15,14 @@ _numbers = itertools.count()
 
 
 @pytest.fixture(scope="session", autouse=True)
-def data(tmp_path_factory):
-    """The --data of every service that is given none."""
-    ENVIRONMENT["VSENSOR_DATA"] = str(folder := tmp_path_factory.mktemp("data"))
-    return folder
+def default_data(tmp_path_factory):
+    ENVIRONMENT["VSENSOR_DATA"] = str(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="session")
+def data(redis_url):
+    """The --data of the services on the shared Redis."""
+    return data_of(redis_url)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import secrets
 import subprocess
 import sys
 import time
@@ -21,10 +22,9 @@ from websockets.sync.client import connect
 from vsensor.models import bundle
 from vsensor.models.registry import Registry
 from vsensor.settings import Retention
-from vsensor.storage.archive.folder import Folder
-from vsensor.storage.history import History
-from vsensor.storage.redis.store import Store
-from vsensor.storage.scheduler import ArchiveScheduler
+from vsensor.storage.door import Storage
+from vsensor.streams.cache import Cache
+from vsensor.streams.ingest import Ingest
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
@@ -114,8 +114,10 @@ class Service:
     """`vsensor serve` on a free port."""
 
     def __init__(self, *options, env=None, program=(sys.executable, "-m", "vsensor")):
+        url = options[options.index("--redis") + 1] if "--redis" in options else (env or {}).get("VSENSOR_REDIS")
+        env = {"VSENSOR_DATA": str(data_of(url))} | (env or {})
         command = [*program, "serve", "--port", "0", *map(str, options)]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=ENVIRONMENT | (env or {}))
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=ENVIRONMENT | env)
         self.port = int(re.search(r":(\d+);", self.process.stdout.readline())[1])
         self.url = f"http://127.0.0.1:{self.port}"
         self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
@@ -164,10 +166,18 @@ class ShiftedService(Service):
 
 
 def service_parts(models, redis_url, data, seconds=3600, megabytes=256, **limits):
-    """What `Ingest` takes, with no thread running: a test moves rows to the archive when it chooses."""
-    retention = Retention(seconds, megabytes, **limits)
-    history = History(Store(redis_url), Folder(data / "archive", retention))
-    return history, Registry(models, data / "models"), ArchiveScheduler(history, retention)
+    """The storage and the registry, with no thread running: a test moves rows to the archive when it chooses."""
+    storage = Storage(redis_url, data, Retention(seconds, megabytes, **limits))
+    return storage, Registry(models, storage.model_folders)
+
+
+def replica(storage, models):
+    return Ingest(storage, Cache(storage, models))
+
+
+def data_of(redis_url):
+    """An archive brings its streams back into whichever Redis it meets, so each Redis has its own."""
+    return Path(ENVIRONMENT["VSENSOR_DATA"], re.sub(r"\W", "", redis_url) if redis_url else secrets.token_hex(4))
 
 
 def ask(socket, message):

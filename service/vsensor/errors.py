@@ -39,7 +39,7 @@ class Unavailable(VsensorError):
 
 
 class MustWait(Exception):
-    """The work needs a file or a model loaded, and the caller asked not to wait."""
+    """The work needs a read, a file or a solve, and the caller asked not to wait."""
 
 
 def listed(names: Iterable[str], most: int = 8) -> str:

@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from support import NAMES, Service, ask, frame, service_parts, until, vibration
+from support import NAMES, Service, ask, frame, replica, service_parts, until, vibration
 from vsensor.streams.frames import Frame
-from vsensor.streams.ingest import Ingest
 from vsensor.wire import binary
 
 DATA = vibration(3000, seed=1)
@@ -91,7 +90,7 @@ def test_a_jump_has_limits_in_both_directions(service, stream, first, second, ca
 
 def test_small_frames_that_stand_for_many_rows_are_taken_a_few_at_a_time(service, stream, models, redis_url, data):
     frames = [Frame(tuple(NAMES), DATA[:1], 9000 * number) for number in range(60)]
-    assert 1 < len(Ingest(*service_parts(models / "rig", redis_url, data))({stream: frames})[stream]) < 12
+    assert 1 < len(replica(*service_parts(models / "rig", redis_url, data))({stream: frames})[stream]) < 12
     with service.socket(stream) as gateway:
         for some in frames:
             gateway.send(binary.encode_frame(some))

@@ -187,11 +187,10 @@ def test_a_stream_may_begin_at_any_index_and_take_earlier_rows_later(service, st
 )
 def test_a_bad_frame_names_its_cause_and_changes_no_row(service, stream, redis_url, body, status, cause):
     def stored():
-        """All but the log, and what the stream remembers of refusals."""
-        keys = keys_of(redis_url, stream)
-        return service.ok("GET", f"streams/{stream}"), {
-            k: keys[k] for k in keys if not k.endswith((b"state", b"events"))
-        }
+        """The description, and every entry of the log but its head, which has what is remembered of refusals."""
+        with redis.Redis.from_url(redis_url) as store:
+            (log,) = store.keys(f"*{{{stream}}}*:log")
+            return service.ok("GET", f"streams/{stream}"), store.xrange(log)[:-1]
 
     send(service, stream, DATA[:10], 0, time=START)
     before = stored()
@@ -236,14 +235,17 @@ def test_redis_holds_the_documented_format(service, stream, redis_url):
     with redis.Redis.from_url(redis_url) as store:
         prefix = f"vsensor:{{{stream}}}:"
         config = json.loads(store.hget(prefix + "state", "config"))
-        raw, cells = (store.get(f"{prefix}{config['id']}:{kind}:1") for kind in ("raw", "cells"))
-        assert (config["format"], store.zrange(prefix + "chunks", 0, -1)) == (4, [b"0", b"1"])
-        assert (~np.frombuffer(raw, "<u4").reshape(1024, 4)[26]).tolist() == [
-            0x7FC00000,
-            *samples[1050, 1:].view("<u4"),
-            0xFFFFFFFF,
-        ]
-        estimate, sigma, source, health = np.frombuffer(cells, "<f4,<f4,u1,u1").reshape(1024, 4)[26, 0]
+        log = f"{prefix}{config['id']}:log"
+        *_, (entry_id, entry), (head_id, head) = store.xrange(log)
+        revision = int(head_id.partition(b"-")[0])
+        assert (config["format"], entry_id, head_id) == (5, b"%d-1" % revision, b"%d-%d" % (revision, 2**63))
+        assert json.loads(head[b"head"])["cursor"]["ends"] == [1100, 1100, 1100, 0]
+        (closed,) = store.zrange(f"{prefix}{config['id']}:spans", 0, -1)
+        assert closed.split()[:3] == [b"0", b"%d" % revision, b"%d" % revision]
+        assert list(entry) == [b"0 samples 1024 000102", b"1 cells 1024 ", b"2 state 1097 "]
+        raw, cells, _ = entry.values()
+        assert np.frombuffer(raw, "<u4").reshape(-1, 3)[26].tolist() == [0x7FC00000, *samples[1050, 1:].view("<u4")]
+        estimate, sigma, source, health = np.frombuffer(cells, "<f4,<f4,u1,u1").reshape(-1, 4)[26, 0]
         assert (source, health) == (1, 0)
         assert abs(estimate - DATA[1050, 0]) < 4 * sigma < 2
 

@@ -9,10 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from support import NAMES, frame, service_parts, until, vibration
+from support import NAMES, frame, replica, service_parts, until, vibration
 from vsensor.streams import control
 from vsensor.streams.frames import Frame
-from vsensor.streams.ingest import Ingest
 
 START = 1_717_164_000_000
 DATA = vibration(40_000, seed=1)
@@ -27,12 +26,12 @@ def parts(models, redis_url, data):
 
 def run(parts, frames):
     """The outcomes, the stored samples, and the clock's events."""
-    (history, models, _), name, ingest = parts, next(_names), Ingest(*parts)
-    control.put_stream(history.store, name, "rig", models["rig"], 10_000)
+    (history, models), name, ingest = parts, next(_names), replica(*parts)
+    control.put_stream(history, name, "rig", models["rig"], 10_000)
     outcomes = []
     while len(outcomes) < len(frames):
         outcomes += ingest({name: frames[len(outcomes) :][:50]})[name]
-    stream = history.store.load(name)
+    stream = history.load(name)
     events = [event for event in history.events(stream, 0, 10_000) if event["type"] == "clock"]
     return outcomes, history.raw(stream, 0, max(stream.cursor.ends)).view(np.float32), events
 

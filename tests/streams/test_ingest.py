@@ -8,11 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from support import NAMES, regimes, service_parts, vibration, wander
+from support import NAMES, regimes, replica, service_parts, vibration, wander
 from vsensor.engine.results import MEASURED
 from vsensor.streams import control
 from vsensor.streams.frames import Frame
-from vsensor.streams.ingest import Ingest
 from vsensor_training.structures.catalogue import simulate
 
 _names = (f"ingest{number}" for number in itertools.count())
@@ -25,8 +24,8 @@ def parts(models, redis_url, data):
 
 
 def create(parts, model):
-    (history, models, _), name = parts, next(_names)
-    control.put_stream(history.store, name, model, models[model], 10_000)
+    (history, models), name = parts, next(_names)
+    control.put_stream(history, name, model, models[model], 10_000)
     return name, models[model]
 
 
@@ -38,7 +37,7 @@ def assert_same(found, expected):
 
 
 def stored(history, name):
-    stream = history.store.load(name)
+    stream = history.load(name)
     return history.results(stream, 0, stream.cursor.final)
 
 
@@ -58,7 +57,7 @@ def test_cuts_batches_resends_lost_frames_and_replicas_change_nothing(parts, mod
         frames.append(Frame(tuple(engine.card.names), samples[start:stop], start))
         if rng.random() < 0.3:
             frames.append(frames[rng.integers(len(frames))])
-    replicas, final = [Ingest(*parts), Ingest(*parts)], 0
+    replicas, final = [replica(*parts), replica(*parts)], 0
     while frames:
         count = rng.integers(1, 5)
         batch, frames = frames[:count], frames[count:]
@@ -72,7 +71,7 @@ def test_cuts_batches_resends_lost_frames_and_replicas_change_nothing(parts, mod
 
 @given(sizes=st.tuples(st.integers(1, 60), st.integers(1, 60)), delay=st.integers(0, 70))
 def test_two_gateways_equal_one(parts, sizes, delay):
-    (name, engine), samples, ingest = create(parts, "rig"), vibration(400), Ingest(*parts)
+    (name, engine), samples, ingest = create(parts, "rig"), vibration(400), replica(*parts)
     samples[100:, 3] = np.nan
     sendings = [
         (start + size + lag, Frame(tuple(NAMES[columns]), samples[start : start + size, columns], start))
@@ -87,30 +86,30 @@ def test_two_gateways_equal_one(parts, sizes, delay):
 
 
 def test_streams_share_one_call_of_a_network_and_one_round_trip_and_not_their_rows(parts, monkeypatch):
-    store, ingest, streams = parts[0].store, Ingest(*parts), [create(parts, "six-dof") for _ in range(5)]
+    store, ingest, streams = parts[0]._store, replica(*parts), [create(parts, "six-dof") for _ in range(5)]
     engine, calls = streams[0][1], []
-    for owner, method in ((engine._cnns[0], "graph"), (store.redis, "run_each")):
+    for owner, method in ((engine._cnns[0], "graph"), (store.redis, "transact")):
         real = getattr(owner, method)
         monkeypatch.setattr(owner, method, lambda *a, real=real, method=method: calls.append(method) or real(*a))
     samples = {name: next(simulate("six-dof", seed)).data[:40] for seed, (name, _) in enumerate(streams)}
     replies = ingest({name: [Frame(tuple(engine.card.names), data, 0)] for name, data in samples.items()})
-    assert calls == ["graph", "run_each"]
+    assert calls == ["graph", "transact"]
     for name, data in samples.items():
         assert_same(replies[name][0].results, engine.run_record(data))
 
 
 def test_a_replica_notices_that_its_stream_was_made_anew(parts):
-    (history, models, _), (name, _), ingest = parts, create(parts, "rig"), Ingest(*parts)
+    (history, models), (name, _), ingest = parts, create(parts, "rig"), replica(*parts)
     ingest({name: [Frame(tuple(NAMES), vibration(50), 0)]})
-    control.delete_stream(history.store, name)
-    control.put_stream(history.store, name, "rig", models["rig"], 10_000)
+    control.delete_stream(history, name)
+    control.put_stream(history, name, "rig", models["rig"], 10_000)
     (reply,) = ingest({name: [Frame(tuple(NAMES), vibration(20, seed=9), 0)]})[name]
     assert reply.stored == 20
     assert_array_equal(stored(history, name).measured, vibration(20, seed=9)[:18])
 
 
 def test_no_nan_can_pass_for_an_absent_sample(parts):
-    (name, _), ingest = create(parts, "rig"), Ingest(*parts)
+    (name, _), ingest = create(parts, "rig"), replica(*parts)
     nans = np.full((10, 4), 0xFFFFFFFF, np.uint32).view(np.float32)
     frames = [Frame(tuple(NAMES), values, 0) for values in (nans, np.full_like(nans, np.nan), vibration(10))]
     first, resend, overwrite = ingest({name: frames})[name]

@@ -32,28 +32,34 @@ def outcomes(replies):
     return [reply.get("stored") or (reply["error"]["code"], reply["error"].get("retryable")) for reply in replies]
 
 
-@pytest.mark.parametrize("damage", ["memory", "cursor", "key"])
+@pytest.mark.parametrize("damage", ["checkpoint", "config", "key"])
 def test_a_stream_whose_stored_state_is_damaged_fails_alone_and_keeps_its_frames(models, tmp_path, capfd, damage):
     with Server(tmp_path / "redis") as server, Service("--models", models / "rig", "--redis", server.url) as service:
         for name in STREAMS:
             service.ok("PUT", f"streams/{name}", {"model": "rig"})
             service.ok("POST", f"streams/{name}/samples", frame(DATA[:100], 0))
-        whole = server.client.hgetall(state := "vsensor:{s3}:state")
-        if damage == "key":
-            server.client.set("vsensor:{s3}:saved", "not a hash")
+        service.ok("PUT", "streams/s3", {"model": "rig"})  # Its next frame must read it from Redis.
+        whole = {key: server.client.dump(key) for key in server.client.keys("vsensor:{s3}:*")}
+        (log,) = [key for key in whole if key.endswith(b":log")]
+        if damage == "config":
+            server.client.hset("vsensor:{s3}:state", "config", "x")
         else:
-            server.client.hset(state, mapping={damage: "x", "revision": "other"})
+            entries = server.client.xrange(log)
+            server.client.delete(log)
+            for entry_id, fields in entries if damage == "checkpoint" else ():
+                cut = {name: content[:20] for name, content in fields.items() if b"state" in name}
+                server.client.xadd(log, fields | cut, entry_id)
+            server.client.set(log, "not a stream", nx=True)
 
         frames = {name: [frame(DATA[100:200], 100), frame(DATA[200:300], 200)] for name in STREAMS}
         found = {name: outcomes(replies) for name, replies in send_together(server, service, frames).items()}
-        code = {"memory": "internal", "cursor": "broken_stream", "key": "store_unavailable"}[damage]
+        code = {"checkpoint": "internal", "config": "broken_stream", "key": "broken_stream"}[damage]
         assert found == {name: [200, 300] for name in STREAMS} | {"s3": [(code, True)] * 2}
         assert {"s0", "s5"} <= {stream["name"] for stream in service.ok("GET", "streams")}
-        if damage != "key":
-            assert "'s3'" in capfd.readouterr().err
+        assert "'s3'" in capfd.readouterr().err
 
-        server.client.delete("vsensor:{s3}:saved")
-        server.client.hset(state, mapping=whole)
+        for key, content in whole.items():
+            server.client.restore(key, 0, content, replace=True)
         assert outcomes(send_together(server, service, frames)["s3"]) == [200, 300]
         for name in STREAMS:
             assert_array_equal(np.float32(service.series(name, "a")["value"]), DATA[:298, 0])
@@ -69,6 +75,7 @@ def test_a_stream_without_its_model_is_not_ready_is_logged_and_its_client_keeps_
         version = service.ok("PUT", "streams/s", {"model": "m"})["version"]
     shutil.copytree(models / "patient", folder / "m", dirs_exist_ok=True)
     kept = tmp_path / "data" / "models" / "m" / version
+    shutil.rmtree(tmp_path / "data" / "archive" / ".models", ignore_errors=True)
     shutil.rmtree(kept) if damage == "absent" else (kept / "precisions.npy").write_bytes(b"")
 
     with Service(*options) as service, Gateway(Client(service.url), "s", NAMES, patience=0.3, ahead=1) as gateway:

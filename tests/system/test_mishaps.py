@@ -141,13 +141,6 @@ def test_every_sample_is_served_once_at_its_true_time_and_a_mishap_harms_only_it
             # While one gateway was away, the other's offsets were followed with too few references, and they are a
             # long mean. So here the two estimates keep only to the 95% band of their difference.
             allowed = 1.96 * np.hypot(allowed, expected[f"{name}.sigma"])
-        print(
-            "RATIO",
-            len(gateways),
-            away.sum(),
-            (miss > served[f"{name}.sigma"])[away].sum(),
-            (miss / served[f"{name}.sigma"])[away].max(),
-        )
         assert (miss <= allowed)[away].all()
 
     # Nothing but the gaps themselves tells: the estimates are those of `fill`, on the samples that came in time.

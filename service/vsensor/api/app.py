@@ -13,6 +13,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 
 from vsensor.api.access import Access
+from vsensor.api.connections import Guarded
 from vsensor.api.demo import demo_routes
 from vsensor.api.gateways import gateway_routes
 from vsensor.api.influx import influx_routes
@@ -21,7 +22,7 @@ from vsensor.api.metrics import metrics_routes
 from vsensor.api.page import page_routes
 from vsensor.api.readings import reading_routes
 from vsensor.api.responses import error_response
-from vsensor.api.routes import rest_routes, samples_route
+from vsensor.api.routes import rest_routes
 from vsensor.api.schemas import ErrorReply
 from vsensor.api.service import Service
 from vsensor.api.watchers import watcher_routes
@@ -50,7 +51,7 @@ def create_app(settings: Settings) -> FastAPI:
     )
     app.add_middleware(LimitedBodies, budget=service.received)
     app.add_middleware(Access, settings=settings)
-    if settings.options.origins:  # Outermost, since a browser's preflight has no token.
+    if settings.options.origins:  # Before `Access`, since a browser's preflight has no token.
         methods, headers = ["GET", "PUT", "POST", "DELETE"] if settings.write_token else ["GET"], ["Authorization"]
         app.add_middleware(
             CORSMiddleware,
@@ -59,7 +60,7 @@ def create_app(settings: Settings) -> FastAPI:
             allow_headers=headers,
             allow_private_network=True,
         )
-    app.router.routes.insert(0, samples_route(service))
+    app.add_middleware(Guarded)
     for routes in (
         rest_routes,
         reading_routes,

@@ -1,4 +1,4 @@
-"""Batching frames into a thread, so that the event loop only moves bytes."""
+"""Gathering the frames that wait at the same moment, so that they share one commit."""
 
 import asyncio
 import logging
@@ -13,7 +13,7 @@ from vsensor.api.counters import count_stored
 from vsensor.api.sequence import Sequencer
 from vsensor.errors import Unavailable, VsensorError
 from vsensor.streams.frames import Frame, Points, Reply
-from vsensor.streams.ingest import Ingest, internal_error
+from vsensor.streams.ingest import Frames, Ingest, Outcomes, internal_error
 from vsensor.wire import binary, lines, text
 
 Answer = bytes | VsensorError
@@ -60,16 +60,18 @@ class Job:
 
 
 class Batcher:
-    """One thread that decodes, runs, stores and encodes. A stream's jobs are delivered on the event loop, in order.
+    """Decodes, runs, stores and encodes a batch at a time. A stream's jobs are delivered on the event loop, in order.
 
-    Whatever arrives while a batch is in hand is the next batch: a lone frame never waits for company. The frames that
-    `ingest` leaves go to the `slow` batcher, and a backlog to the `bulk` one. Their stream's later frames follow them
-    until that batcher has caught up.
+    Whatever arrives while a batch is in hand is the next batch: a lone frame never waits for company. The live batcher
+    works on the event loop. What that leaves goes to the `slow` batcher, and a backlog to the `bulk` one, which each
+    work in a thread. Their stream's later frames follow them until that batcher has caught up.
     """
 
     def __init__(self, ingest: Ingest, slow: "Batcher | None" = None, bulk: "Batcher | None" = None) -> None:
-        self.ingest, self.thread, self._slow, self._bulk = ingest, ThreadPoolExecutor(1, "vsensor-batcher"), slow, bulk
+        self._ingest, self._slow, self._bulk = ingest, slow, bulk
+        self.thread = ThreadPoolExecutor(1, "vsensor-batcher")
         self.load: dict[str, int] = {}  # The bytes of each stream that has a job here, plus one for each job.
+        self.busy = asyncio.Lock()  # Held while a batch is in hand.
         self._waiting: deque[Job] = deque()
         self._draining: asyncio.Task[None] | None = None
         self._expected, self._ended, self._filled = 0, 0.0, asyncio.Event()
@@ -92,7 +94,8 @@ class Batcher:
             await self._linger()
             batch, left = self._take(), []
             try:
-                answers = await asyncio.get_running_loop().run_in_executor(self.thread, self._answer, batch)
+                async with self.busy:
+                    answers = await self._answers(batch)
             except Exception:
                 logger.exception("A batch of frames failed.")
                 answers = [internal_error()] * len(batch)
@@ -135,23 +138,34 @@ class Batcher:
             self.load[job.stream] = left
         return job
 
-    def _answer(self, batch: list[Job]) -> list[Answer | None]:
-        """None for each job from the first of its stream that was left."""
-        frames: dict[str, list[Frame | Points]] = defaultdict(list)
-        for job in batch:
-            if not isinstance(frame := job.frame(), VsensorError):
-                frames[job.stream].append(frame)
-        outcomes, left = {name: iter(found) for name, found in self.ingest(frames).items()}, set()
-        answers: list[Answer | None] = []
-        for job in batch:
-            outcome = job.decoded if isinstance(job.decoded, VsensorError) else next(outcomes[job.stream], None)
-            if outcome is None or job.stream in left:
-                left.add(job.stream)
-                answers.append(None)
-            elif isinstance(outcome, Reply):
-                answers.append(job.encoded(outcome))
-            else:
-                if job.sequencer and isinstance(job.decoded, Frame) and isinstance(outcome, Unavailable):
-                    job.sequencer.refused(job.decoded, outcome)
-                answers.append(outcome)
-        return answers
+    async def _answers(self, batch: list[Job]) -> list[Answer | None]:
+        if self._slow:
+            return _encoded(batch, await self._ingest.at_once(_decoded(batch))) if batch else []
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self.thread, lambda: _encoded(batch, self._ingest(_decoded(batch))))
+
+
+def _decoded(batch: list[Job]) -> Frames:
+    frames: dict[str, list[Frame | Points]] = defaultdict(list)
+    for job in batch:
+        if not isinstance(frame := job.frame(), VsensorError):
+            frames[job.stream].append(frame)
+    return frames
+
+
+def _encoded(batch: list[Job], found: Outcomes) -> list[Answer | None]:
+    """None for each job from the first of its stream that was left."""
+    outcomes, left = {name: iter(some) for name, some in found.items()}, set()
+    answers: list[Answer | None] = []
+    for job in batch:
+        outcome = job.decoded if isinstance(job.decoded, VsensorError) else next(outcomes[job.stream], None)
+        if outcome is None or job.stream in left:
+            left.add(job.stream)
+            answers.append(None)
+        elif isinstance(outcome, Reply):
+            answers.append(job.encoded(outcome))
+        else:
+            if job.sequencer and isinstance(job.decoded, Frame) and isinstance(outcome, Unavailable):
+                job.sequencer.refused(job.decoded, outcome)
+            answers.append(outcome)
+    return answers

@@ -9,11 +9,10 @@ from starlette.websockets import WebSocket
 from vsensor.api.batcher import Answer, Job
 from vsensor.api.influx import Precision
 from vsensor.api.limits import SMALL_BYTES
-from vsensor.api.protocols import RESTARTING, Socket
 from vsensor.api.responses import refusal
 from vsensor.api.sequence import Sequencer
 from vsensor.api.service import Service
-from vsensor.api.sockets import accept, close, until_one_ends
+from vsensor.api.sockets import accept, until_one_ends
 from vsensor.errors import VsensorError
 from vsensor.streams.frames import MAX_FRAME_BYTES
 from vsensor.wire import lines
@@ -40,32 +39,25 @@ class _Gateway:
     def __init__(self, service: Service, socket: WebSocket, stream: str, precision: str) -> None:
         self._precision = precision
         self._service, self._socket, self._stream, self._sequencer = service, socket, stream, Sequencer()
-        self._protocol: Socket = socket.state.protocol
         self._in_hand: deque[Job] = deque()
-        self._bytes_in_hand = self._bytes_unsent = 0
+        self._bytes_in_hand = self._bytes_unsent = self._unanswered = 0
         self._answered, self._overrun = asyncio.Event(), asyncio.Event()
         self._unsent: asyncio.Queue[tuple[bytes, bool]] = asyncio.Queue()
 
     async def run(self) -> None:
-        self._protocol.taker = self._take_now
         try:
             await until_one_ends(self._read(), self._write(), self._overrun.wait())
         finally:
-            self._protocol.taker = None
             self._overrun.set()  # The frames in hand are still stored, and their replies dropped.
             self._service.unsent.used -= self._bytes_unsent
-
-    def _take_now(self, payload: bytes, is_binary: bool) -> bool:
-        if self._is_full() or lines.is_lines(payload):
-            return False
-        self._take(payload, is_binary)
-        return True
+            self._service.stopping.count(-self._unanswered)
 
     def _take(self, payload: bytes, is_binary: bool) -> None:
         job = Job(self._stream, payload, "binary" if is_binary else "json", self._deliver, self._sequencer)
         self._in_hand.append(job)
         self._bytes_in_hand += len(payload)
         self._service.received.used += len(payload)
+        self._count_unanswered(1)
         self._service.submit(job)
 
     def _is_full(self) -> bool:
@@ -82,19 +74,17 @@ class _Gateway:
             if lines.is_lines(payload):
                 await self._service.spool.put(self._stream, payload, self._precision, self._refuse_lines)
                 continue
+            if self._service.stopping.has_begun:  # With no reply, its sender sends it again after the restart.
+                continue
             self._take(payload, is_binary)
             while self._is_full():
                 await self._an_answer()
-        if message["code"] == RESTARTING:
-            while self._in_hand:
-                await self._an_answer()
-            await self._unsent.join()
-            await close(self._socket, RESTARTING)
 
     def _refuse_lines(self, error: VsensorError) -> None:
         """Their sender may read nothing, so refusals do not pile up for it."""
         body = refusal(error)  # Counted even if it is not sent.
         if self._unsent.empty() and not self._overrun.is_set():
+            self._count_unanswered(1)
             self._queue(body, False)
 
     async def _an_answer(self) -> None:
@@ -107,7 +97,7 @@ class _Gateway:
             content = {"bytes": reply} if is_binary else {"text": reply.decode()}
             await self._socket.send({"type": "websocket.send", **content})
             self._count_unsent(-len(reply) - _MESSAGE_OVERHEAD)
-            self._unsent.task_done()
+            self._count_unanswered(-1)
 
     def _deliver(self, answer: Answer) -> None:
         job = self._in_hand.popleft()
@@ -123,9 +113,12 @@ class _Gateway:
         self._answered.set()
 
     def _queue(self, reply: bytes, is_binary: bool) -> None:
-        if self._bytes_unsent or not self._protocol.send_now(reply, is_binary):
-            self._count_unsent(len(reply) + _MESSAGE_OVERHEAD)
-            self._unsent.put_nowait((reply, is_binary))
+        self._count_unsent(len(reply) + _MESSAGE_OVERHEAD)
+        self._unsent.put_nowait((reply, is_binary))
+
+    def _count_unanswered(self, frames: int) -> None:
+        self._unanswered += frames
+        self._service.stopping.count(frames)
 
     def _count_unsent(self, size: int) -> None:
         self._bytes_unsent += size

@@ -1,5 +1,6 @@
 """How much a request, and all requests together, may make a process hold."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from vsensor.streams.frames import MAX_FRAME_BYTES
 
+PATIENCE_S = 30  # For a request that stalls.
 SMALL_BYTES = 2**16  # What a connection may hold even while a budget is spent.
 
 
@@ -39,11 +41,13 @@ class LimitedBodies:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         most, size = MAX_FRAME_BYTES if scope["method"] == "POST" else SMALL_BYTES, 0
+        is_whole = False  # After that, a route receives only to learn that its client has gone.
         declared = next((int(value) for name, value in scope["headers"] if name == b"content-length"), 0)
 
         async def counted() -> Message:
-            nonlocal size
-            message = await receive() if declared <= most else {}
+            nonlocal size, is_whole
+            message = await (receive() if is_whole else _in_time(receive)) if declared <= most else {}
+            is_whole = not message.get("more_body")
             size += len(body := message.get("body", b""))
             self._budget.used += len(body)
             if max(size, declared) > most:
@@ -57,3 +61,11 @@ class LimitedBodies:
             await self._app(scope, counted, send)
         finally:
             self._budget.used -= size
+
+
+async def _in_time(receive: Receive) -> Message:
+    try:
+        async with asyncio.timeout(PATIENCE_S):
+            return await receive()
+    except TimeoutError:
+        raise HTTPException(408, f"The body stalled for {PATIENCE_S} s.", {"Connection": "close"}) from None

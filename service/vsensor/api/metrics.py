@@ -64,9 +64,9 @@ class _State(Collector):
         yield from gauges.values()
 
     def _samples(self) -> Iterator[tuple[str, float, *tuple[str, ...]]]:
-        for name, size in self._service.history.folder.room()._asdict().items():
+        for name, size in self._service.storage.room()._asdict().items():
             yield f"disk_{name}_bytes", size
-        for stream in map(views.describe, self._service.store.load_all()):
+        for stream in map(views.describe, self._service.storage.load_all()):
             yield "stream_stale", stream["stale"], (name := stream["name"])
             if stream["to"] is None:
                 continue

@@ -11,7 +11,6 @@ from vsensor.api.downloads import Download
 from vsensor.api.responses import json_response
 from vsensor.api.schemas import ChannelName, StreamName
 from vsensor.api.service import Service
-from vsensor.storage.overview import Overview
 from vsensor.storage.records import Stream
 from vsensor.streams import control
 from vsensor.streams.queries import analysis, views
@@ -45,17 +44,17 @@ def _names_in(given: str, stream: Stream) -> list[str]:
 
 def reading_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/v1", responses=schemas.REFUSALS)
-    store, history = service.store, service.history
-    overview, queries = Overview(history), anyio.CapacityLimiter(_QUERIES_AT_ONCE)
+    storage, estimates = service.storage, service.estimates
+    queries = anyio.CapacityLimiter(_QUERIES_AT_ONCE)
     downloads = anyio.Semaphore(_QUERIES_AT_ONCE)
 
     async def query(stream: str, answer: Callable[[Stream], Response]) -> Response:
-        return await anyio.to_thread.run_sync(lambda: answer(control.existing(store, stream)), limiter=queries)
+        return await anyio.to_thread.run_sync(lambda: answer(control.existing(storage, stream)), limiter=queries)
 
     @router.get("/streams/{stream}/latest", response_model=list[schemas.LatestRow])
     def get_latest(stream: StreamName) -> Response:
         """Each channel in the last final row."""
-        return json_response(views.latest(history, control.existing(store, stream)))
+        return json_response(views.latest(storage, control.existing(storage, stream)))
 
     @router.get(
         f"{_CHANNEL}/series", response_model=list[schemas.SeriesRow], responses={200: {"content": {"text/csv": {}}}}
@@ -70,15 +69,15 @@ def reading_routes(service: Service) -> APIRouter:
         """Final rows. Past `max_points`, buckets with `min`, `max` and `rows`, marked by their worst source."""
 
         def as_json(found: Stream) -> Response:
-            columns = series(overview, found, channel, *span, max_points or _POINTS, chart=form == "chart")
+            columns = series(estimates, found, channel, *span, max_points or _POINTS, chart=form == "chart")
             return json_response(views.as_rows(**columns))
 
         def as_csv() -> tuple[str, Iterator[bytes]]:
-            found = control.existing(store, stream)
+            found = control.existing(storage, stream)
             if max_points:
-                parts = iter([series(overview, found, channel, *span, max_points)])
+                parts = iter([series(estimates, found, channel, *span, max_points)])
             else:
-                parts = row_series(found.config, Export(history, found, [channel], *span).pieces())
+                parts = row_series(found.config, Export(estimates, found, [channel], *span).pieces())
             return f"{stream}-{channel}.csv", text.encode_csv(parts)
 
         return Download(as_csv, "text/csv", downloads) if form == "csv" else await query(stream, as_json)
@@ -97,9 +96,9 @@ def reading_routes(service: Service) -> APIRouter:
         """Every final row, in the columns of `vsensor fill`. A long outage has no rows."""
 
         def make() -> tuple[str, Iterator[bytes]]:
-            found = control.existing(store, stream)
+            found = control.existing(storage, stream)
             names = [name for given in channels or () if given for name in _names_in(given, found)]
-            export = Export(history, found, names, *span)
+            export = Export(estimates, found, names, *span)
             return f"{export.file_name()}.{form}", exports.ENCODERS[form](export)
 
         return Download(make, exports.MEDIA_TYPES[form], downloads)
@@ -108,7 +107,7 @@ def reading_routes(service: Service) -> APIRouter:
     async def get_spectrum(stream: StreamName, channel: ChannelName, span: Span) -> Response:
         """Of what the sensor sent, and of the estimate. Without `from`, of the last 4,096 rows."""
         return await query(
-            stream, lambda found: json_response(views.as_rows(**analysis.spectrum(history, found, channel, *span)))
+            stream, lambda found: json_response(views.as_rows(**analysis.spectrum(estimates, found, channel, *span)))
         )
 
     @router.get(f"{_CHANNEL}/scalogram", response_model=schemas.Scalogram)
@@ -117,7 +116,7 @@ def reading_routes(service: Service) -> APIRouter:
     ) -> Response:
         """The Morse wavelet transform of the served value. Without `from`, of the last 4,096 rows."""
         return await query(
-            stream, lambda found: json_response(analysis.scalogram(history, found, channel, *span, max_points))
+            stream, lambda found: json_response(analysis.scalogram(estimates, found, channel, *span, max_points))
         )
 
     @router.get("/streams/{stream}/events", response_model=list[schemas.Event])
@@ -129,6 +128,6 @@ def reading_routes(service: Service) -> APIRouter:
         limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
     ) -> Response:
         """Changes of health, mode, model and clock, in the order in which they were stored."""
-        return json_response(history.events(control.existing(store, stream), after, limit))
+        return json_response(storage.events(control.existing(storage, stream), after, limit))
 
     return router

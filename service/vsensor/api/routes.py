@@ -6,7 +6,6 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
-from starlette.routing import Route
 
 from vsensor.api import schemas
 from vsensor.api.responses import json_response
@@ -20,7 +19,6 @@ from vsensor.wire import text
 
 # A report is the bundle's own HTML, so it gets no script, no network and none of this origin's rights.
 _REPORT_POLICY = {"Content-Security-Policy": "sandbox; default-src 'none'; style-src 'unsafe-inline'"}
-_SAMPLES = "/streams/{stream}/samples"
 _FRAME_EXAMPLE = {
     "index": 0,
     "samples": {f"dof{n}": [None] * 3 if n == 4 else [900.0 * n, 700.0 * n, 400.0 * n] for n in range(1, 7)},
@@ -34,20 +32,9 @@ _FRAME_BODY = {
 }
 
 
-def samples_route(service: Service) -> Route:
-    """Put before the others, it answers in place of `post_samples`: FastAPI's matching costs as much as a frame."""
-    return Route(f"/v1{_SAMPLES}", partial(_stored, service), methods=["POST"], include_in_schema=False)
-
-
-async def _stored(service: Service, request: Request) -> Response:
-    is_binary = request.headers.get("content-type", "").startswith(schemas.BINARY)
-    answer = await service.ask(request.path_params["stream"], await request.body(), "binary" if is_binary else "json")
-    return Response(answer, media_type=schemas.BINARY if is_binary else "application/json")
-
-
 def rest_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/v1", responses=schemas.REFUSALS)
-    store, history, models = service.store, service.history, service.models
+    storage, models = service.storage, service.models
 
     def named_card(name: str, version: str | None = None) -> dict[str, Any]:
         problem = models.offers[name].problem if name in models.offers and not version else None
@@ -71,30 +58,34 @@ def rest_routes(service: Service) -> APIRouter:
     async def put_stream(stream: StreamName, body: schemas.StreamBody) -> Response:
         """Create the stream, or move it to another model or version. A gateway may repeat it at each start."""
         options = control.Options(body.wait_seconds, body.stale_seconds, body.version is not None, body.force)
-        found = await asyncio.to_thread(store.load, control.checked_name(stream))
+        found = await asyncio.to_thread(storage.load, control.checked_name(stream))
         if found and found.config.models[-1].name == body.model and not options.moves:
-            put = partial(control.set_options, store, stream, options)
+            put = partial(control.set_options, storage, stream, options)
         else:
             await asyncio.to_thread(models.refresh)
             version = None if body.version == "latest" else body.version
             engine = await asyncio.to_thread(models.version, body.model, version)
             put = partial(
-                control.put_stream, store, stream, body.model, engine, service.settings.options.max_streams, options
+                control.put_stream, storage, stream, body.model, engine, service.settings.options.max_streams, options
             )
         return json_response(views.describe(await service.change(stream, put)))
 
-    @router.post(_SAMPLES, response_model=schemas.FrameReply, openapi_extra={"requestBody": _FRAME_BODY})
+    @router.post(
+        "/streams/{stream}/samples", response_model=schemas.FrameReply, openapi_extra={"requestBody": _FRAME_BODY}
+    )
     async def post_samples(stream: StreamName, request: Request) -> Response:
         """Store a frame and return the rows that it made final. A binary frame gets a binary reply."""
-        return await _stored(service, request)
+        is_binary = request.headers.get("content-type", "").startswith(schemas.BINARY)
+        answer = await service.ask(stream, await request.body(), "binary" if is_binary else "json")
+        return Response(answer, media_type=schemas.BINARY if is_binary else "application/json")
 
     @router.get("/streams", response_model=list[schemas.StreamInfo])
     def list_streams() -> Response:
-        return json_response([views.describe(found) for found in store.load_all()])
+        return json_response([views.describe(found) for found in storage.load_all()])
 
     @router.get("/streams/{stream}", response_model=schemas.StreamInfo)
     def get_stream(stream: StreamName) -> Response:
-        return json_response(views.describe(control.existing(store, stream)))
+        return json_response(views.describe(control.existing(storage, stream)))
 
     @router.put("/streams/{stream}/channels/{channel:path}", response_model=schemas.StreamChannel)
     async def put_channel(stream: StreamName, channel: ChannelName, body: schemas.ChannelBody) -> Response:
@@ -102,24 +93,22 @@ def rest_routes(service: Service) -> APIRouter:
         if not body.model_fields_set:
             raise VsensorError("The request is not valid: give a `mode` or a `field`.")
         if "field" in body.model_fields_set:
-            found = await service.change(stream, lambda: control.set_field(store, stream, channel, body.field))
+            found = await service.change(stream, lambda: control.set_field(storage, stream, channel, body.field))
         if "mode" in body.model_fields_set:
-            found = await service.change(stream, lambda: control.set_mode(store, stream, channel, body.mode))
+            found = await service.change(stream, lambda: control.set_mode(storage, stream, channel, body.mode))
         return json_response(views.describe(found)["channels"][found.config.column(channel)])
 
     @router.put("/streams/{stream}/clock", response_model=schemas.StreamInfo)
     async def put_clock(stream: StreamName, body: schemas.ClockBody) -> Response:
         """The way on for a gateway whose clock or count has gone back for good."""
         put = partial(
-            control.set_clock, store, stream, body.channels, ClockOffset(body.index_offset, body.time_offset_ms)
+            control.set_clock, storage, stream, body.channels, ClockOffset(body.index_offset, body.time_offset_ms)
         )
         return json_response(views.describe(await service.change(stream, put)))
 
     @router.delete("/streams/{stream}", status_code=204)
     async def delete_stream(stream: StreamName, purge: bool = False) -> None:
         """Delete the stream with what Redis has of it. Its files in the archive stay, unless `purge` is true."""
-        deleted = await service.change(stream, lambda: control.delete_stream(store, stream))
-        if purge:
-            await asyncio.to_thread(history.folder.purge, deleted)
+        await asyncio.to_thread(control.delete_stream, storage, stream, purge)
 
     return router

@@ -170,12 +170,14 @@ class Event(BaseModel):
     id: int
     time: float
     index: int = Field(description="The first row that the change applies to.")
-    type: Literal["health", "mode", "model", "clock", "points", "model_mismatch", "strong_motion"]
+    type: Literal[
+        "health", "mode", "model", "clock", "points", "revision", "storage", "model_mismatch", "strong_motion"
+    ]
     channel: str | None
     old: str = Field(alias="from")
     to: str
     reason: str
-    start: float | None = Field(None, description="Only on the end of a fault or alert: when it began.")
+    start: float | None = Field(None, description="Only on the end of a fault, an alert or a revision: when it began.")
     count: int | None = Field(None, description="And how many times it came.")
 
 

@@ -1,13 +1,11 @@
 """The socket that pushes results."""
 
 import asyncio
-from contextlib import aclosing
 
 from fastapi import APIRouter
 from starlette.concurrency import run_in_threadpool
 from starlette.websockets import WebSocket
 
-from vsensor.api.protocols import RESTARTING
 from vsensor.api.service import Service
 from vsensor.api.sockets import accept, close, until_one_ends
 from vsensor.errors import NotFound, Unavailable, VsensorError
@@ -17,7 +15,7 @@ from vsensor.streams.queries import views
 from vsensor.wire import text
 
 _GATHER_S = 0.001
-_Read = tuple[str | None, int, bool]  # A message, the row to ask for next, and whether there may be more already.
+_Read = tuple[str | None, int, Stream]  # A message, the row to ask for next, and the stream as it was read.
 
 
 def watcher_routes(service: Service) -> APIRouter:
@@ -28,13 +26,10 @@ def watcher_routes(service: Service) -> APIRouter:
         try:
             try:
                 # Read before accepting, so that a watcher misses no row that is sent once it is connected.
-                found = await run_in_threadpool(control.existing, service.store, stream)
+                found = await run_in_threadpool(control.existing, service.storage, stream)
             finally:
                 await accept(socket)
-            changed = asyncio.Event()
-            await until_one_ends(
-                _discard_input(socket), _listen(service, stream, changed), _push(reader, socket, found, changed)
-            )
+            await until_one_ends(_discard_input(socket), _push(service, reader, socket, found))
         except VsensorError as error:
             await close(socket, 1013 if isinstance(error, Unavailable) else 1008, error)
 
@@ -60,33 +55,26 @@ class _Reader:
         return await run_in_threadpool(self._next, found, start)
 
     def _next(self, found: Stream, start: int) -> _Read:
-        stream = control.existing(self._service.store, found.name)
+        stream = control.existing(self._service.storage, found.name)
         if stream.config.id != found.config.id:
             raise NotFound(f"The stream {found.name!r} was deleted and created anew. Connect again.", "unknown_stream")
-        block, start = views.next_block(self._service.history, stream, start)
-        return (text.dumps(block).decode(), start, start < stream.cursor.final) if block else (None, start, False)
+        block, start = views.next_block(self._service.estimates, stream, start)
+        return text.dumps(block).decode() if block else None, start, stream
 
 
-async def _listen(service: Service, name: str, changed: asyncio.Event) -> None:
-    """Apart from pushing, so that a slow watcher's notices do not pile up in Redis."""
-    async with aclosing(service.store.commits(name)) as commits:
-        async for _ in commits:
-            changed.set()
-
-
-async def _push(reader: _Reader, socket: WebSocket, found: Stream, changed: asyncio.Event) -> None:
+async def _push(service: Service, reader: _Reader, socket: WebSocket, found: Stream) -> None:
     """A watcher reads stored rows at its own pace, so a slow one holds no memory and delays no one."""
-    start, more = found.cursor.final, False
-    while more or await changed.wait():
-        changed.clear()
-        message, start, more = await reader.read(found, start)
-        if message:
-            await socket.send_text(message)
+    start = found.cursor.final
+    async with service.storage.watching(found) as changed:
+        while True:
+            message, start, stream = await reader.read(found, start)
+            if message:
+                await socket.send_text(message)
+            if not message or start >= stream.cursor.final:
+                await changed(stream.revision)
 
 
 async def _discard_input(socket: WebSocket) -> None:
     """A handler that stops reading never sees the close."""
-    while (message := await socket.receive())["type"] != "websocket.disconnect":
+    while (await socket.receive())["type"] != "websocket.disconnect":
         pass
-    if message["code"] == RESTARTING:
-        await close(socket, RESTARTING)

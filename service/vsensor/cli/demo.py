@@ -14,7 +14,7 @@ import uvicorn
 from rich.live import Live
 
 from vsensor.api.app import create_app
-from vsensor.api.protocols import uvicorn_options
+from vsensor.api.connections import uvicorn_options
 from vsensor.cli import terminal
 from vsensor.cli.serve import prepared
 from vsensor.cli.tokens import given_token

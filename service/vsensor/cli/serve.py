@@ -17,8 +17,8 @@ from fastapi import FastAPI
 from uvicorn.supervisors import Multiprocess
 
 from vsensor.api.app import create_app
+from vsensor.api.connections import uvicorn_options
 from vsensor.api.counters import SHARED_FOLDER
-from vsensor.api.protocols import uvicorn_options
 from vsensor.cli.tokens import given_token
 from vsensor.errors import VsensorError
 from vsensor.files import make_folder

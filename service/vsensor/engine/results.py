@@ -89,6 +89,12 @@ class Outcome(Results):
     findings: Flags  # (time, channel + alert): which channels disagree with their neighbours, and which alerts hold.
     reasons: dict[tuple[int, int], str]  # By the row at which one of those changes, and its place among them.
 
+    def since(self, row: int) -> "Outcome":
+        rows = slice(row - self.index, None)
+        return Outcome(
+            row, self.measured[rows], self.cells[rows], self.quality[rows], self.findings[rows], self.reasons
+        )
+
     @classmethod
     def joined(cls, parts: Sequence["Outcome"]) -> "Outcome":
         return cls(

@@ -5,13 +5,14 @@ import os
 import re
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from vsensor.engine.step import Engine
-from vsensor.errors import MustWait, NotFound, Unavailable, VsensorError, listed
+from vsensor.errors import NotFound, Unavailable, VsensorError, listed
 from vsensor.files import make_folder, staged
 from vsensor.models import bundle
 from vsensor.models.sessions import check_device
@@ -31,9 +32,10 @@ class Offer(NamedTuple):
 class Registry:
     """A version is copied to `kept` before it is offered, so a stream can always go on with its own."""
 
-    def __init__(self, folder: Path, kept: Path, device: str = "cpu") -> None:
+    def __init__(self, folder: Path, kept: Sequence[Path], device: str = "cpu") -> None:
+        """Versions are copied to the first folder of `kept`, and looked for in all."""
         check_device(device)
-        self._folder, self._kept, self._device = folder, kept, device
+        self._folder, self._kept, self._sources, self._device = folder, kept[0], kept, device
         self.offers: dict[str, Offer] = {}
         self._loaded: WeakValueDictionary[str, Engine] = WeakValueDictionary()
         self._lingering: dict[Engine, float] = {}
@@ -65,11 +67,9 @@ class Registry:
             self._kept_folder(name, version)  # The same bundle may be loaded under another name.
         return self._engine(name, version)
 
-    def of_stream(self, stream: str, name: str, version: str, wait: bool = True) -> Engine:
-        """The version that a stream runs on. Without `wait`, the need to load it raises `MustWait`."""
+    def of_stream(self, stream: str, name: str, version: str) -> Engine:
+        """The version that a stream runs on."""
         if version not in self._loaded:
-            if not wait:
-                raise MustWait
             self.refresh()
         try:
             engine = self._engine(name, version)
@@ -88,8 +88,7 @@ class Registry:
     def report(self, name: str, version: str | None) -> bytes:
         card = self.version(name, version).card
         with suppress(OSError):
-            if name in os.listdir(self._kept):  # noqa: PTH208
-                return (self._kept / name / card.version / bundle.REPORT).read_bytes()
+            return (self._kept_folder(name, card.version) / bundle.REPORT).read_bytes()
         raise NotFound(f"The model {listed([name])} has no {bundle.REPORT}.", "no_report")
 
     def _engine(self, name: str, version: str) -> Engine:
@@ -143,10 +142,10 @@ class Registry:
         return None
 
     def _kept_folder(self, name: str, version: str) -> Path:
-        kept = re.fullmatch("[0-9a-f]{16}", version) and self._kept.is_dir() and name in os.listdir(self._kept)  # noqa: PTH208
-        if not kept or not (folder := self._kept / name / version).is_dir():
-            raise NotFound(f"No version {listed([version])} of the model {listed([name])} is kept.", "unknown_model")
-        return folder
+        for kept in self._sources if re.fullmatch("[0-9a-f]{16}", version) else ():
+            if kept.is_dir() and name in os.listdir(kept) and (kept / name / version).is_dir():  # noqa: PTH208
+                return kept / name / version
+        raise NotFound(f"No version {listed([version])} of the model {listed([name])} is kept.", "unknown_model")
 
     def _load_kept(self, name: str, version: str) -> Engine:
         engine = bundle.load(folder := self._kept_folder(name, version), self._device)[1]

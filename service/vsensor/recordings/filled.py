@@ -57,18 +57,18 @@ def column_names(names: Iterable[str], shared: Iterable[str], suffixes: Sequence
 def arrow_columns(results: Results) -> Iterator[list[Any]]:
     """For each channel, an array for each of the `SUFFIXES`. NaN becomes null."""
     for value, measured, cells in results.by_channel():
-        sent = _arrow_numbers(measured)
+        sent = arrow_numbers(measured)
         yield [
-            sent if (cells["source"] == MEASURED).all() else _arrow_numbers(value),  # One array then serves for both.
+            sent if (cells["source"] == MEASURED).all() else arrow_numbers(value),  # One array then serves for both.
             sent,
-            _arrow_numbers(cells["estimate"]),
-            _arrow_numbers(cells["sigma"]),
+            arrow_numbers(cells["estimate"]),
+            arrow_numbers(cells["sigma"]),
             arrow_labels(cells["source"].view(np.int8), SOURCES),
             arrow_labels(cells["health"].view(np.int8), HEALTHS),
         ]
 
 
-def _arrow_numbers(values: NDArray[Any]) -> Any:
+def arrow_numbers(values: NDArray[Any]) -> Any:
     import pyarrow as pa
 
     return pa.array(values, from_pandas=bool(np.isnan(values).any()))

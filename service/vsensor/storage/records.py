@@ -1,7 +1,7 @@
 """A stream's stored state. docs/storage.md describes the format."""
 
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,15 +11,16 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from vsensor.engine.events import Journal
-from vsensor.engine.results import Floats, Integers, Mode, Override
+from vsensor.engine.results import Floats, Integers, Mode, Override, Records
 from vsensor.errors import NotFound, listed
 from vsensor.models.card import Card, Channel
 from vsensor.storage.clocks import Clock, ClockOffset, EarlierOffset, HeldFrame, RefusedRun
 
-FORMAT = 4
+FORMAT = 5
 CHUNK_ROWS = 1024
 STALE_S = 15  # Telegraf sends every 10 s.
 _EARLIER_OFFSETS = 4
+_BLOCK_CELLS = 2**19
 
 # Raw samples are handled as their float32 bits, since two NaNs have meanings of their own.
 Bits = NDArray[np.uint32]
@@ -54,14 +55,14 @@ class Config(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    format: int = FORMAT  # That of what Redis has. The next change writes the present one.
+    format: int = FORMAT
     id: str
     channels: list[Channel]
     rate_hz: float
     wait_seconds: float
     learns_wait: bool = True  # Whether the wait grows past `wait_seconds` where the gateways need that.
     models: list[ModelSpan]
-    overrides: list[Override] = []
+    modes: list[tuple[int, Override]] = []  # Each change of a channel's mode, with the row from which it applies.
     # These three are by channel.
     offsets: dict[str, ClockOffset] = {}
     earlier_offsets: dict[str, list[EarlierOffset]] = {}
@@ -70,6 +71,7 @@ class Config(BaseModel):
     start_ms: float | None = None  # The time of row 0. None until the first frame.
     began_ms: int = 0  # When the first frame came, by the server's clock.
     origin: int = 0  # The first frame's first row, where the engine starts.
+    checkpoints_from: int = 0  # Release 0.1.0 stored the rows before this one, so the engine cannot run them again.
 
     @cached_property
     def columns(self) -> dict[str, int]:
@@ -79,14 +81,22 @@ class Config(BaseModel):
     def names(self) -> tuple[str, ...]:
         return tuple(self.columns)
 
+    @cached_property
+    def block_rows(self) -> int:
+        """Whole chunks that are few enough to hold in memory."""
+        return max(_BLOCK_CELLS // CHUNK_ROWS // len(self.channels), 1) * CHUNK_ROWS
+
     def column(self, name: str) -> int:
         if name not in self.columns:
             message = f"The stream has no channel {listed([name])}. Its channels are {listed(self.names, 40)}."
             raise NotFound(message, "unknown_channel")
         return self.columns[name]
 
+    def overrides_at(self, row: int) -> list[Override]:
+        return list({override.column: override for since, override in self.modes if since <= row}.values())
+
     def mode(self, column: int) -> Mode:
-        return next((override.mode for override in self.overrides if override.column == column), "auto")
+        return next((override.mode for _, override in reversed(self.modes) if override.column == column), "auto")
 
     def with_offset(self, names: Iterable[str], offset: ClockOffset, row: int, by_operator: bool) -> "Config":
         """With a new offset for some channels' frames from a row on."""
@@ -116,6 +126,15 @@ class Config(BaseModel):
         return list((times if (times % 1).any() else times.astype(np.int64)).tolist())
 
 
+@dataclass(frozen=True, slots=True)
+class Revising:
+    """A pass of the engine over late rows. It has revised the results from `start` up to `reached`."""
+
+    token: str  # By which a pass knows that another has taken its place.
+    start: int
+    reached: int
+
+
 @dataclass(slots=True)
 class Cursor:
     """What every frame moves. `ends` changes in place; the other collections are replaced."""
@@ -133,6 +152,10 @@ class Cursor:
     held: list[HeldFrame] = field(default_factory=list)
     # By channel, the fields of line protocol that name it and are not bound to it, with the last stamp of each.
     sightings: dict[str, dict[str, int]] = field(default_factory=dict)
+    checkpoint: int = -1  # The row at which the engine's state was last stored.
+    late: int | None = None  # The lowest row that got a sample after the engine had passed it, and is not yet revised.
+    late_frames: int = 0  # How many such frames there have ever been.
+    revising: Revising | None = None
 
     @classmethod
     def parse(cls, fields: dict[str, Any]) -> "Cursor":
@@ -142,31 +165,85 @@ class Cursor:
         return Cursor(
             *(self.first, self.final, self.ends.copy(), self.journal, self.heard_ms, self.stamps, self.lag),
             *(self.clocks, self.refusals, self.refused_runs, self.held, self.sightings),
+            *(self.checkpoint, self.late, self.late_frames, self.revising),
         )
 
 
 _CURSOR = TypeAdapter(Cursor)
 
 
+class Run(NamedTuple):
+    """(row, channel) samples from `start` on. With `columns`, they are of those channels, and some may be ABSENT."""
+
+    start: int
+    bits: Bits
+    columns: list[int] | None = None
+
+    def paste(self, start: int, rows: Bits) -> None:
+        """Into those that they share with whole rows from `start` on."""
+        first = max(start, self.start)
+        target, bits = rows[first - start :], self.bits[first - self.start :]
+        target, bits = target[: len(bits)], bits[: len(target)]
+        if self.columns is None:
+            target[:] = bits
+        else:
+            target[:, self.columns] = np.where(bits == ABSENT, target[:, self.columns], bits)
+
+
+class Checkpoint(NamedTuple):
+    """The engine's state once it has given the results before `row`."""
+
+    row: int
+    state: bytes
+
+
+class Rows(NamedTuple):
+    """(row, channel) samples and results, which are ABSENT and zero bytes where nothing is stored."""
+
+    bits: Bits
+    cells: Records
+    checkpoints: dict[int, bytes]  # By their rows.
+
+
+class Span(NamedTuple):
+    """The revisions among which a stream's log has entries for one chunk, and the bytes that those take."""
+
+    chunk: int
+    first: int
+    last: int
+    size: int
+
+
 class Stream(NamedTuple):
-    """`revision` is unique to one commit, so it vouches for the stream's identity as well."""
+    """As one commit left it. Each commit raises `revision` by one."""
 
     name: str
-    revision: bytes
+    revision: int
     config: Config
     cursor: Cursor
-    memory: bytes  # The engine's, after the last final row.
+    configured: int = 0  # The revision that last changed `config`.
+    open_spans: tuple[Span, ...] = ()  # Those that may still grow, and are not in the log's index yet.
+    epoch: int = 0  # That of the connection to Redis, when the stream was read.
 
 
 @dataclass(slots=True)
 class Change:
-    """One atomic step from `before` (None to create the stream). `raw` and `cells` are (first row, rows)."""
+    """One atomic step from `before`, which is None to create the stream. `cells` are (first row, rows)."""
 
     name: str
     before: Stream | None
     config: Config
     cursor: Cursor
-    memory: bytes
-    raw: list[tuple[int, Bits]] = field(default_factory=list)
-    cells: list[tuple[int, NDArray[np.void]]] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)
+    cells: list[tuple[int, Records]] = field(default_factory=list)
+    checkpoint: Checkpoint | None = None
     events: list[dict[str, Any]] = field(default_factory=list)
+
+
+def pieces(start: int, stop: int, size: int = CHUNK_ROWS) -> Iterator[tuple[int, int, int]]:
+    """Rows cut at the multiples of `size`: each piece's number, first row and end."""
+    while start < stop:
+        number = start // size
+        end = min((number + 1) * size, stop)
+        yield number, start, end
+        start = end

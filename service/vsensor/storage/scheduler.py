@@ -3,42 +3,54 @@
 import logging
 import threading
 import time
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from vsensor.errors import MustWait, Unavailable, VsensorError
 from vsensor.settings import Retention
-from vsensor.storage.flush import Flush, Haste, kept_chunks, segment_chunks
-from vsensor.storage.history import History
+from vsensor.storage.archive.folder import Folder
+from vsensor.storage.flush import SEGMENT_S, Flush, Haste, chunk_bytes, kept_chunks, segment_chunks
+from vsensor.storage.mending import mend_rollups
 from vsensor.storage.records import CHUNK_ROWS, Stream
+from vsensor.storage.recovery import Recovery
 from vsensor.storage.redis.manifest import Overtaken
+from vsensor.storage.redis.store import Store
 
 logger = logging.getLogger(__name__)
 HOME_LEASE_S = 60  # A folder that no replica has served for this long is no longer waited for.
-_TICK_S, _SWEEP_S, _LONGEST_SWEEP_S, _STILL_S = 0.25, 5, 300, 60
+_TICK_S, _SWEEP_S, _LONGEST_SWEEP_S = 0.25, 5, 300
+_STILL_S = 45  # With a sweep before it and one after, a quiet stream is archived within a minute.
 _BREATH_S = 0.005  # Between the streams of a sweep, or live frames would wait for all of it.
 _SWEEP_SHARE = 0.05  # Of one core.
+_LAST_FILES_S = 3
 
 
 @dataclass(slots=True)
 class _Memo:
     chunks: int = 0  # In Redis after the last visit.
     segment: int = 0  # The chunks of one file.
-    ends: dict[int, float] = field(default_factory=dict)  # When each of the channels' ends was first seen.
+    grown: int = 0  # The bytes that this process has committed since.
+    allowance: float = 0  # So many of those need no thought.
+    is_written_here: bool = False
+    is_mended: bool = False
+    rows: dict[int, float] = field(default_factory=dict)  # When each row at which the stream grows was first seen.
+    saved_at: float = field(default_factory=time.monotonic)  # When its files last had everything, or a segment ended.
+    segment_number: int = -1
     complaint: str = ""
 
 
 class ArchiveScheduler:
     """Each process moves the streams that it has made grow, and one at a time sweeps all, for the quiet ones."""
 
-    def __init__(self, history: History, retention: Retention) -> None:
-        self._history, self._retention = history, retention
-        self._store, self._folder = history.store, history.folder
-        self._memos: dict[str, _Memo] = {}
+    def __init__(self, store: Store, folder: Folder, recovery: Recovery, retention: Retention) -> None:
+        self._store, self._folder, self._recovery, self._retention = store, folder, recovery, retention
+        self._memos: defaultdict[str, _Memo] = defaultdict(_Memo)
         self._grown: set[str] = set()
         self._crowded: set[str] = set()
         self._faults: dict[str, str] = {}  # The streams whose files cannot be written.
+        self._mending: deque[Iterator[None]] = deque()
         self._began, self._announced = time.monotonic(), -float("inf")
         self._stopping = threading.Event()
         self._on_visit: Callable[[Stream], None] = lambda _: None
@@ -53,6 +65,8 @@ class ArchiveScheduler:
         finally:
             self._stopping.set()
             thread.join()
+            self._on_visit = lambda _: None
+            self._save_last_rows()
 
     def check(self) -> None:
         """Raise if the archive cannot take rows."""
@@ -73,23 +87,33 @@ class ArchiveScheduler:
             message = "The replica that archives this stream is behind or away. Give every replica the same --data."
             raise Unavailable(message, "archive_elsewhere")
 
-    def grew(self, stream: Stream, chunks: int) -> None:
-        memo = self._memos.get(stream.name) or _Memo()
-        if chunks > self._most_chunks(stream, memo):
+    def grew(self, stream: Stream, size: int) -> None:
+        """After a commit of so many bytes."""
+        memo = self._memos[stream.name]
+        memo.grown += size
+        if memo.grown < memo.allowance:
+            return
+        memo.is_written_here = True
+        chunk, segment = chunk_bytes(stream.config), memo.segment or segment_chunks(stream.config, self._retention)
+        memo.allowance = memo.grown + chunk
+        if memo.chunks + memo.grown / chunk > self._most_chunks(stream, memo):
             self._crowded.add(stream.name)
-        elif chunks > memo.chunks + (memo.segment or segment_chunks(stream.config, self._retention)):
+        elif memo.grown > segment * chunk:
             self._grown.add(stream.name)
 
-    def visit(self, name: str, haste: Haste = Haste.NONE) -> None:
-        memo = self._memos.setdefault(name, _Memo())
+    def visit(self, name: str, haste: Haste = Haste.NONE, everything: bool = False) -> None:
+        """With `everything`, the segments that still grow are saved too."""
+        memo = self._memos[name]
         try:
+            self._folder.keep_identity()
             self._announce()
-            if (stream := self._store.load(name)) is None:
+            memo.grown = memo.allowance = 0
+            if (stream := self._recovery.load(name)) is None:
                 self._store.unregister(name)
                 self._crowded.discard(name)
             else:
                 self._on_visit(stream)
-                self._move(stream, memo, haste)
+                self._move(stream, memo, haste, everything)
             memo.complaint = ""
         except (Overtaken, BlockingIOError):  # Another process is at work on it.
             self._crowded.discard(name)
@@ -108,7 +132,7 @@ class ArchiveScheduler:
         self._faults.pop(name, None)
 
     def sweep(self) -> None:
-        haste, names = Haste.PRESSED if self._store.redis.is_nearly_full() else Haste.NONE, self._store.names()
+        haste, names = Haste.PRESSED if self._store.redis.is_nearly_full() else Haste.NONE, self._recovery.names()
         for name in names:
             if self._stopping.wait(min(_BREATH_S, 1 / len(names))):
                 return
@@ -117,14 +141,31 @@ class ArchiveScheduler:
         for name in self._memos.keys() - names:
             del self._memos[name]
 
-    def _move(self, stream: Stream, memo: _Memo, haste: Haste) -> None:
-        now, flush = time.monotonic(), Flush(self._history, stream, self._retention)
+    def mend(self, seconds: float) -> None:
+        """Go on making the rollups that are lacking."""
+        deadline = time.monotonic() + seconds
+        while self._mending and time.monotonic() < deadline:
+            if next(self._mending[0], False) is False:
+                self._mending.popleft()
+
+    def _move(self, stream: Stream, memo: _Memo, haste: Haste, everything: bool) -> None:
+        now, flush = time.monotonic(), Flush(self._store, self._folder, stream, self._retention)
         abandoned = not flush.is_home() and not self._store.manifests.is_held(f"home:{flush.manifest.homes[-1][1]}")
         if abandoned and now - self._began > HOME_LEASE_S:
             flush.take_over()
-        memo.ends = {end: memo.ends.get(end, now) for end in stream.cursor.ends}
-        still_s = min(_STILL_S, self._retention.seconds)
-        flush.run([end for end, since in memo.ends.items() if now - since < still_s], haste)
+        if not memo.is_mended and flush.is_home():
+            memo.is_mended = True
+            self._mending.append(mend_rollups(self._folder, stream, flush.manifest))
+
+        cursor, number = stream.cursor, stream.cursor.final // flush.manifest.segment_rows
+        if flush.is_saved() or number != memo.segment_number:
+            memo.saved_at, memo.segment_number = now, number
+        growing = [*cursor.ends, *([cursor.revising.reached] if cursor.revising else [])]
+        memo.rows = {row: memo.rows.get(row, now) for row in growing}
+        moving = [row for row, since in memo.rows.items() if now - since < min(_STILL_S, self._retention.seconds)]
+        if everything or now - memo.saved_at > SEGMENT_S + _STILL_S:  # A slow stream's segment takes days to fill.
+            moving, memo.saved_at = [], now
+        flush.run([*moving, cursor.final] if moving else [], haste)
         memo.chunks, memo.segment = flush.chunks, flush.manifest.segment_rows // CHUNK_ROWS
         if (haste is Haste.CROWDED and flush.is_home()) or memo.chunks <= self._most_chunks(stream, memo):
             self._crowded.discard(stream.name)
@@ -133,7 +174,15 @@ class ArchiveScheduler:
         config = stream.config
         waiting = config.wait_seconds * config.rate_hz / CHUNK_ROWS
         segment = memo.segment or segment_chunks(config, self._retention)
-        return min(kept_chunks(config, self._retention)) + waiting + 2 * segment + 8
+        return kept_chunks(config, self._retention) + waiting + 2 * segment + 8
+
+    def _save_last_rows(self) -> None:
+        """So that a copy of the archive, taken once the service has stopped, has everything."""
+        deadline = time.monotonic() + _LAST_FILES_S
+        with suppress(Unavailable):
+            for name in [name for name, memo in self._memos.items() if memo.is_written_here]:
+                if time.monotonic() < deadline:
+                    self.visit(name, everything=True)
 
     def _announce(self) -> None:
         if time.monotonic() - self._announced > HOME_LEASE_S / 6:
@@ -159,6 +208,7 @@ class ArchiveScheduler:
                     self.sweep()
                     period = min(max(pause, (time.thread_time() - before) / _SWEEP_SHARE), _LONGEST_SWEEP_S)
                     self._store.manifests.hold(lease, period)
+                self.mend(_TICK_S / 2)
             except Unavailable:
                 pass  # Each frame, and /readyz, says so.
             except Exception:

@@ -1,54 +1,91 @@
-"""Runs of rows, each reduced to what a plot needs: its lowest and highest sample, its mean and its worst label."""
+"""Runs of rows, each reduced to its lowest and highest sample, its mean, and its labels."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from vsensor.engine.compiler import compiled
 from vsensor.engine.results import (
+    CELL,
     DISABLED,
     HEALTHS,
     MEASURED,
     MISSING,
+    PACKED_CELL,
     UNCHECKED,
+    VIRTUAL,
     Floats,
     Integers,
+    Records,
     Results,
     served_value,
 )
 
 Summaries = NDArray[np.void]
-SIZES = FINE, COARSE = 32, 1024  # The rows of the summaries that are kept.
-# `model` is a place in the stream's list of models. These layouts are stored: docs/storage.md.
+# `model` is a place in the stream's list of models.
 _SAMPLE = np.dtype([("measured", "<f4"), ("estimate", "<f4"), ("sigma", "<f4"), ("source", "u1"), ("model", "<u2")])
-SUMMARY = np.dtype([("low", _SAMPLE), ("high", _SAMPLE), ("mean", "<f4"), ("count", "<u4"), ("worst", "u1")])
+SUMMARY = np.dtype(
+    [
+        ("low", _SAMPLE),
+        ("high", _SAMPLE),
+        ("mean", "<f4"),
+        ("count", "<i8"),  # The rows that have a value.
+        ("worst", "u1"),
+        ("labels", "<u4", len(HEALTHS)),  # The rows of each health.
+    ]
+)
 PACKED_SUMMARY = np.dtype(f"V{SUMMARY.itemsize}")  # A view to copy by, since fields copy slowly.
 _HEALTH_BITS = 3
-# A health's rank is its code, but `unchecked` lies between `ok` and `suspect`: in the place of `disabled`, which no
-# measured sample is.
-_RANKS = np.array([DISABLED if code == UNCHECKED else code for code in range(len(HEALTHS))], np.uint8)
-UNSTORED = np.array((*[(np.nan, np.nan, np.nan, MISSING, 0)] * 2, 0, 0, MEASURED << _HEALTH_BITS), SUMMARY)
+UNSTORED = np.array((*[(np.nan, np.nan, np.nan, MISSING, 0)] * 2, 0, 0, MEASURED << _HEALTH_BITS, 0), SUMMARY)
+_TALLY = np.dtype([("low_at", "i8"), ("high_at", "i8"), ("sum", "f8"), ("count", "i8")])
 
 
 def summarise(results: Results, size: int, model_places: Callable[[Integers], Integers]) -> Summaries:
     """(channel, run), of each `size` rows. Where a run has no value, both samples are its first."""
-    rows, width = results.cells.shape
-    found, firsts = np.empty((width, rows // size), SUMMARY), np.arange(0, rows, size)
-    for runs, (value, measured, cells) in zip(found, results.by_channel(), strict=True):
-        whole = not (gaps := np.isnan(value)).any()
-        for side, pick, gap in (("low", np.argmin, np.inf), ("high", np.argmax, -np.inf)):
-            at = firsts + pick((value if whole else np.where(gaps, gap, value)).reshape(-1, size), axis=1)
-            runs[side]["measured"] = measured[at]
-            runs[side]["model"] = model_places(results.index + at)
-            for field in ("estimate", "sigma", "source"):
-                runs[side][field] = cells[field][at]
-        runs["count"] = size if whole else np.add.reduceat(~gaps, firsts, dtype=int)
-        sums = (value if whole else np.where(gaps, 0, value)).reshape(-1, size).astype(float) @ np.ones(size)
-        runs["mean"] = sums / runs["count"].clip(1)
-        ranks = (MEASURED - cells["source"]) << _HEALTH_BITS | _RANKS.take(cells["health"])
-        runs["worst"] = np.maximum.reduceat(ranks, firsts)
+    measured, cells = np.ascontiguousarray(results.measured), np.ascontiguousarray(results.cells)
+    shape = len(cells) // size, cells.shape[1]
+    tallies, worst, labels = np.zeros(shape, _TALLY), np.zeros(shape, np.uint8), np.zeros((*shape, len(HEALTHS)), "u4")
+    _tally(measured, cells, size, tallies, worst, labels)
+
+    found, columns = np.empty(shape[::-1], SUMMARY), np.arange(shape[1])[:, None]
+    for side in ("low", "high"):
+        at = tallies[f"{side}_at"].T + size * np.arange(shape[0])
+        picked = cells.view(PACKED_CELL)[at, columns].view(CELL)
+        found[side]["measured"] = measured[at, columns]
+        found[side]["model"] = model_places(results.index + at)
+        for field in ("estimate", "sigma", "source"):
+            found[side][field] = picked[field]
+    found["mean"] = (tallies["sum"] / tallies["count"].clip(1)).T
+    found["count"], found["worst"], found["labels"] = tallies["count"].T, worst.T, labels.swapaxes(0, 1)
     return found
+
+
+@compiled
+def _tally(measured: Floats, cells: Records, size: int, tallies: Records, worst: Integers, labels: Integers) -> None:
+    for run in range(len(tallies)):
+        for column in range(cells.shape[1]):
+            tally, rank = tallies[run, column], 0
+            low, high, total, count = math.inf, -math.inf, 0.0, 0
+            for at in range(size):
+                cell = cells[run * size + at, column]
+                labels[run, column, cell.health] += 1
+                # A health's rank is its code, but `unchecked` lies between `ok` and `suspect`: in the place of
+                # `disabled`, which no measured sample is.
+                health_rank = DISABLED if cell.health == UNCHECKED else cell.health
+                rank = max(rank, (MEASURED - cell.source) << _HEALTH_BITS | health_rank)
+                if cell.source == MISSING:
+                    continue
+                value = cell.estimate if cell.source == VIRTUAL else measured[run * size + at, column]
+                total += value
+                count += 1
+                if value < low:
+                    low, tally.low_at = value, at
+                if value > high:
+                    high, tally.high_at = value, at
+            tally.sum, tally.count, worst[run, column] = total, count, rank
 
 
 def merge(parts: Summaries, firsts: Integers) -> Summaries:
@@ -60,17 +97,20 @@ def merge(parts: Summaries, firsts: Integers) -> Summaries:
         heights = np.fmax(sign * value_of(parts[side]), -np.inf)
         tops = np.flatnonzero(heights == np.maximum.reduceat(heights, firsts).repeat(lengths))
         found[side] = parts[side][tops[np.searchsorted(tops, firsts)]]
-    found["count"] = np.add.reduceat(parts["count"], firsts)
+    for field in ("count", "labels"):
+        found[field] = np.add.reduceat(parts[field].copy(), firsts)
     found["mean"] = np.add.reduceat(parts["mean"] * parts["count"].astype(float), firsts) / found["count"].clip(1)
     found["worst"] = np.maximum.reduceat(parts["worst"].copy(), firsts)
     return found
 
 
-def at_each_size(results: Results, model_places: Callable[[Integers], Integers]) -> dict[int, Summaries]:
-    """The (channel, run) summaries that are kept of whole chunks."""
-    fine = summarise(results, FINE, model_places)
-    coarse = merge(fine.ravel(), np.arange(0, fine.size, COARSE // FINE))
-    return {FINE: fine, COARSE: coarse.reshape(len(fine), -1)}
+def coarser(summaries: Summaries, factor: int) -> Summaries:
+    """Of (channel, run) summaries, each `factor` runs as one."""
+    return merge(summaries.ravel(), np.arange(0, summaries.size, factor)).reshape(len(summaries), -1)
+
+
+def unstored(shape: int | tuple[int, int]) -> Summaries:
+    return np.full(shape, UNSTORED.view(PACKED_SUMMARY)).view(SUMMARY)
 
 
 def joined(parts: Sequence[Summaries]) -> Summaries:

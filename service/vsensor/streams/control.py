@@ -14,10 +14,10 @@ from vsensor.engine.step import Engine
 from vsensor.errors import Conflict, NotFound, TooLarge, Unavailable, VsensorError, listed
 from vsensor.models.card import Card
 from vsensor.storage.clocks import Clock, ClockOffset
+from vsensor.storage.door import Storage
+from vsensor.storage.events import event, gateway_event
 from vsensor.storage.records import STALE_S, Change, Config, Cursor, FieldBinding, ModelSpan, Stream
-from vsensor.storage.redis.store import Store
 from vsensor.streams.align.waiting import DEFAULT_WAIT_S, MAX_WAIT_CELLS
-from vsensor.streams.events import event, gateway_event
 from vsensor.streams.frames import MAX_INDEX
 
 ATTEMPTS = 50  # At a commit that other replicas keep overtaking.
@@ -51,15 +51,19 @@ def checked_name(name: str) -> str:
     return name
 
 
-def existing(store: Store, name: str) -> Stream:
-    stream = store.load(checked_name(name))
+def existing(storage: Storage, name: str) -> Stream:
+    stream = storage.load(checked_name(name))
     if stream is None:
-        raise NotFound(f"There is no stream {name!r}. Create it with PUT /v1/streams/{name}.", "unknown_stream")
+        raise _unknown(name)
     return stream
 
 
+def _unknown(name: str) -> NotFound:
+    return NotFound(f"There is no stream {name!r}. Create it with PUT /v1/streams/{name}.", "unknown_stream")
+
+
 def put_stream(
-    store: Store, name: str, model: str, engine: Engine, most: int, options: Options = _NO_OPTIONS
+    storage: Storage, name: str, model: str, engine: Engine, most: int, options: Options = _NO_OPTIONS
 ) -> Stream:
     """Create a stream, or move it to a model. What is already so is left alone."""
     checked_name(name)
@@ -67,7 +71,7 @@ def put_stream(
     settings = _settings(options, width, card.rate_hz)
 
     def plan() -> Change:
-        if (stream := store.load(name)) is None:
+        if (stream := storage.load(name)) is None:
             defaults = _settings(Options("auto", max(STALE_S, 3 / card.rate_hz)), width, card.rate_hz)
             config = Config(
                 id=secrets.token_hex(4),
@@ -76,65 +80,67 @@ def put_stream(
                 models=[ModelSpan.of(0, model, card)],
                 **defaults | settings,
             )
-            return Change(name, None, config, Cursor(0, 0, [0] * width, Journal.new(width)), b"")
+            return Change(name, None, config, Cursor(0, 0, [0] * width, Journal.new(width)))
         config, final, old = stream.config, stream.cursor.final, stream.config.models[-1]
         if old.name == model and (old.version == card.version or not options.moves):
             return _reconfigured(stream, settings, [])
         _check_fit(config, model, card)
         if not options.force:
-            _check_estimates(store, stream, model, engine)
+            _check_estimates(storage, stream, model, engine)
         reason = f"An operator moved the stream from {old.name} to {model}."
         moved = event(config, final, "model", None, old.version, card.version, reason)
         return _reconfigured(stream, settings | {"models": [*config.models, ModelSpan.of(final, model, card)]}, [moved])
 
     # Listed first, so that no crash leaves a stream unlisted, and again, since a sweep drops a name with no stream.
-    if not store.register(name, most):
+    if not storage.register(name, most):
         raise TooLarge(f"There are {most} streams already. Delete one, or raise --max-streams.", "too_large")
-    stream = _commit(store, plan)
-    store.register(name)
+    stream = commit(storage, plan)
+    storage.register(name)
     return stream
 
 
-def set_options(store: Store, name: str, options: Options) -> Stream:
+def set_options(storage: Storage, name: str, options: Options) -> Stream:
     """For a stream that stays on its model, which need not be at hand."""
 
     def plan() -> Change:
-        stream = existing(store, name)
+        stream = existing(storage, name)
         return _reconfigured(stream, _settings(options, len(stream.config.channels), stream.config.rate_hz), [])
 
-    return _commit(store, plan)
+    return commit(storage, plan)
 
 
-def delete_stream(store: Store, name: str) -> Stream:
-    for _ in range(ATTEMPTS):
-        if store.manifests.delete(stream := existing(store, name)):
-            store.unregister(name)
-            return stream
-    raise contended()
+def delete_stream(storage: Storage, name: str, purge: bool = False) -> None:
+    """With `purge`, its files go too. If it was deleted before, those of every stream that has had the name do."""
+    if stream := storage.load(checked_name(name)):
+        storage.delete(stream)
+        if purge:
+            storage.purge(name, stream.config.id)
+    elif not (purge and storage.purge(name)):
+        raise _unknown(name)
 
 
-def set_mode(store: Store, name: str, channel: str, mode: Mode) -> Stream:
+def set_mode(storage: Storage, name: str, channel: str, mode: Mode) -> Stream:
     def plan() -> Change:
-        stream = existing(store, name)
+        stream = existing(storage, name)
         config, final = stream.config, stream.cursor.final
         column = config.column(channel)
-        overrides = {override.column: override for override in config.overrides}
-        old = overrides.get(column, Override(column, "auto"))
+        old = next((each for each in config.overrides_at(final) if each.column == column), Override(column, "auto"))
         if old.mode == mode:
             return _reconfigured(stream, {}, [])
         ran_disabled = old.mode == "virtual" and final > config.origin
-        overrides[column] = replace(old, mode=mode, trusted_from=final if ran_disabled else old.trusted_from)
+        new = replace(old, mode=mode, trusted_from=final if ran_disabled else old.trusted_from)
+        earlier = [(row, each) for row, each in config.modes if (row, each.column) != (final, column)]
         change = event(config, final, "mode", channel, old.mode, mode, f"An operator set it to {mode}.")
-        return _reconfigured(stream, {"overrides": list(overrides.values())}, [change])
+        return _reconfigured(stream, {"modes": [*earlier, (final, new)]}, [change])
 
-    return _commit(store, plan)
+    return commit(storage, plan)
 
 
-def set_field(store: Store, name: str, channel: str, field: str | None) -> Stream:
+def set_field(storage: Storage, name: str, channel: str, field: str | None) -> Stream:
     """Say which field of line protocol a channel's samples come from. With None, the stream finds that out anew."""
 
     def plan() -> Change:
-        stream = existing(store, name)
+        stream = existing(storage, name)
         stream.config.column(channel)
         fields = {other: binding for other, binding in stream.config.fields.items() if other != channel}
         if field is not None:
@@ -142,14 +148,14 @@ def set_field(store: Store, name: str, channel: str, field: str | None) -> Strea
             fields[channel] = FieldBinding(field=field, by_operator=True)
         return _reconfigured(stream, {"fields": fields}, [])
 
-    return _commit(store, plan)
+    return commit(storage, plan)
 
 
-def set_clock(store: Store, name: str, channels: list[str] | None, offset: ClockOffset) -> Stream:
+def set_clock(storage: Storage, name: str, channels: list[str] | None, offset: ClockOffset) -> Stream:
     """From now on, add an offset to the index and time of one gateway's frames, and believe what comes of that."""
 
     def plan() -> Change:
-        stream = existing(store, name)
+        stream = existing(storage, name)
         config, cursor = stream.config, stream.cursor
         columns = {config.column(channel) for channel in channels or config.names}
         names = [config.names[column] for column in sorted(columns)]
@@ -164,9 +170,9 @@ def set_clock(store: Store, name: str, channels: list[str] | None, offset: Clock
         cursor = replace(cursor, clocks=clocks, refused_runs=other_runs, refusals={})
         reason = f"An operator set the offset of {listed(names)} to {offset.index} rows and {offset.time_ms:.15g} ms."
         events = [gateway_event(config, end, "clock", names, "offset", reason)]
-        return Change(name, stream, config.with_offset(names, offset, end, True), cursor, stream.memory, events=events)
+        return Change(name, stream, config.with_offset(names, offset, end, True), cursor, events=events)
 
-    return _commit(store, plan)
+    return commit(storage, plan)
 
 
 def _settings(options: Options, width: int, rate_hz: float) -> dict[str, Any]:
@@ -182,11 +188,11 @@ def _settings(options: Options, width: int, rate_hz: float) -> dict[str, Any]:
     return settings
 
 
-def _check_estimates(store: Store, stream: Stream, model: str, engine: Engine) -> None:
+def _check_estimates(storage: Storage, stream: Stream, model: str, engine: Engine) -> None:
     """Refuse a model that, with the sensors that are failed now, has no estimate where one is being served."""
     if (final := stream.cursor.final) <= stream.config.origin:
         return
-    (last,) = store.rows(stream, final - 1, final)[1]
+    (last,) = storage.results(stream, final - 1, final).cells
     at_rest = np.where(np.isin(last["health"], (OK, SUSPECT)), engine.card.scaling.mean, np.nan)
     (tried,) = engine.run_record(at_rest[None]).cells
     is_lost = (last["source"] == VIRTUAL) & np.isnan(tried["estimate"])
@@ -215,13 +221,13 @@ def _check_fit(config: Config, model: str, card: Card) -> None:
 def _reconfigured(stream: Stream, updates: dict[str, Any], events: list[dict[str, Any]]) -> Change:
     updates = {key: value for key, value in updates.items() if value != getattr(stream.config, key)}
     config = stream.config.model_copy(update=updates) if updates else stream.config
-    memory = b"" if "models" in updates else stream.memory  # One model's memory means nothing to another.
-    return Change(stream.name, stream, config, stream.cursor, memory, events=events)
+    return Change(stream.name, stream, config, stream.cursor, events=events)
 
 
-def _commit(store: Store, plan: Callable[[], Change]) -> Stream:
+def commit(storage: Storage, plan: Callable[[], Change]) -> Stream:
+    """Plan again for as long as other writers come first."""
     for _ in range(ATTEMPTS):
-        (outcome,) = store.commit([plan()])
+        (outcome,) = storage.commit([plan()])
         if isinstance(outcome, Unavailable):
             raise outcome
         if outcome is not None:

@@ -3,32 +3,31 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from itertools import islice
+from typing import NamedTuple
 
-import numpy as np
-from cachetools import LRUCache
-
-from vsensor.engine import migration
 from vsensor.engine.results import Outcome, Results
-from vsensor.engine.state import FORMAT, State
 from vsensor.engine.step import Engine, Unlabelled
-from vsensor.errors import Conflict, MustWait, Unavailable, VsensorError
-from vsensor.models.registry import Registry
-from vsensor.storage.history import History
+from vsensor.errors import MustWait, Unavailable, VsensorError
+from vsensor.storage import door
 from vsensor.storage.records import Stream
-from vsensor.storage.scheduler import ArchiveScheduler
 from vsensor.streams.align.admission import admit
-from vsensor.streams.control import ATTEMPTS, contended, existing
+from vsensor.streams.cache import Cache, Cached
+from vsensor.streams.control import ATTEMPTS, contended
 from vsensor.streams.frames import Frame, Points, Reply
-from vsensor.streams.transaction import Cached, PendingRows, Receipt, Transaction
+from vsensor.streams.transaction import Receipt, Transaction
 
-ReplyOrError = Reply | VsensorError
-_Entry = tuple[Transaction, list[Receipt | VsensorError], list[Unlabelled]]
+Frames = Mapping[str, Sequence[Frame | Points]]
+Outcomes = dict[str, list[Reply | VsensorError]]
 # A frame of a few bytes can stand for many cells, by leaving channels out or by jumping. These bound a call's memory.
 _STREAM_CELLS, _BATCH_CELLS = 300_000, 3_000_000
-_MAX_CACHED = 4096
 logger = logging.getLogger(__name__)
+
+
+class _Prepared(NamedTuple):
+    transaction: Transaction
+    receipts: list[Receipt | VsensorError]
+    parts: list[Outcome]
 
 
 def internal_error() -> Unavailable:
@@ -37,23 +36,32 @@ def internal_error() -> Unavailable:
 
 
 class Ingest:
-    """Not thread-safe. It keeps each stream's window between frames; the commit's check says when that is stale."""
+    """Each stream's frames, in order, to their outcomes. A frame is stored before its reply exists.
 
-    def __init__(self, history: History, models: Registry, scheduler: ArchiveScheduler, wait: bool = True) -> None:
-        """Without `wait`, frames that need a filter solved, a model loaded or the archive's files are left."""
-        self._history, self._models, self._scheduler, self._wait = history, models, scheduler, wait
-        self._cache = LRUCache[str, Cached](_MAX_CACHED)
+    A stream's later frames may be left untouched for another call, and then have no outcome. Calls that run at the
+    same time must have different streams.
+    """
+
+    def __init__(self, storage: door.Storage, cache: Cache) -> None:
+        self._storage, self._cache = storage, cache
         self._failing: set[str] = set()  # The streams whose failure is in the log already.
 
-    def forget(self, name: str) -> None:
-        self._cache.pop(name, None)
+    async def at_once(self, frames: Frames) -> Outcomes:
+        """For the event loop. It leaves whatever needs more than the commit: a read, a solve, or another attempt."""
+        outcomes: Outcomes = {}
+        try:
+            prepared = self._prepare(frames, outcomes, may_wait=False)
+        except Exception:
+            prepared = []
+        try:
+            commits = await self._storage.commit_soon([each.transaction.change for each in prepared])
+            self._conclude(frames, prepared, commits, outcomes)
+        except Unavailable as error:
+            self._conclude(frames, prepared, [error] * len(prepared), outcomes)
+        return {name: outcomes.get(name, []) for name in frames}
 
-    def __call__(self, frames: Mapping[str, Sequence[Frame | Points]]) -> dict[str, list[ReplyOrError]]:
-        """Each stream's frames, in order, to their outcomes. A frame is stored before its reply exists.
-
-        A stream's later frames may be left untouched for another call, and then have no outcome.
-        """
-        outcomes: dict[str, list[ReplyOrError]] = {}
+    def __call__(self, frames: Frames) -> Outcomes:
+        outcomes: Outcomes = {}
         failure = contended()
         try:
             for _ in range(ATTEMPTS):
@@ -64,12 +72,12 @@ class Ingest:
             failure = error
         return {name: outcomes.get(name, [failure] * len(waiting)) for name, waiting in frames.items()}
 
-    def _isolated(
-        self, frames: Mapping[str, Sequence[Frame | Points]], outcomes: dict[str, list[ReplyOrError]]
-    ) -> None:
+    def _isolated(self, frames: Frames, outcomes: Outcomes) -> None:
         """Where the unforeseen happens, each stream is tried alone, and then its first frame alone."""
         try:
-            self._attempt(frames, outcomes)
+            prepared = self._prepare(frames, outcomes, may_wait=True)
+            # Refusals and resends go through the commit's check too: a stale window may have caused them.
+            commits = self._storage.commit([each.transaction.change for each in prepared])
         except Unavailable:
             raise
         except Exception:
@@ -80,6 +88,8 @@ class Ingest:
                     self._isolated({name: waiting if len(frames) > 1 else waiting[:1]}, outcomes)
                 else:
                     outcomes[name] = [self._failed(name)]
+        else:
+            self._conclude(frames, prepared, commits, outcomes)
 
     def _failed(self, name: str) -> Unavailable:
         """While an exception is handled."""
@@ -88,78 +98,63 @@ class Ingest:
         self._failing.add(name)
         return internal_error()
 
-    def _attempt(self, frames: Mapping[str, Sequence[Frame | Points]], outcomes: dict[str, list[ReplyOrError]]) -> None:
-        by_engine: dict[Engine, list[_Entry]] = defaultdict(list)
+    def _prepare(self, frames: Frames, outcomes: Outcomes, may_wait: bool) -> list[_Prepared]:
+        """The streams that are refused, or left, get their `outcomes` here."""
+        by_engine: dict[Engine, list[tuple[_Prepared, list[Unlabelled]]]] = defaultdict(list)
         cells = 0
         for name, waiting in frames.items():
             try:
-                if cells > _BATCH_CELLS:
+                if cells > (_BATCH_CELLS if may_wait else _STREAM_CELLS):
                     raise MustWait
-                self._scheduler.admit(name, self._wait)
-                cached = self._cache.pop(name, None)
-                transaction = Transaction(self._history, cached or self._load(name), self._wait)
-                receipts = [admit(transaction, frame) for frame in waiting if transaction.cells < _STREAM_CELLS]
-                steps = transaction.run_filters()
+                prepared = self._admitted(name, waiting, may_wait)
+                steps = prepared.transaction.run_filters()
             except MustWait:
                 outcomes[name] = []
             except VsensorError as error:
-                if error.code == "store_unavailable" and not self._history.store.redis.is_cluster:
+                if error.code == "store_unavailable" and not self._storage.is_cluster:
                     raise  # Every other stream would wait for the same timeout.
                 outcomes[name] = [error] * len(waiting)
             else:
-                by_engine[transaction.engine].append((transaction, receipts, steps))
-                cells += transaction.cells
+                by_engine[prepared.transaction.engine].append((prepared, steps))
+                cells += prepared.transaction.cells
 
-        done = []
         for engine, entries in by_engine.items():
-            finished = iter(engine.finish([step for _, _, steps in entries for step in steps]))
-            for transaction, receipts, steps in entries:
-                parts = list(islice(finished, len(steps)))
-                transaction.finish(parts)
-                done.append((transaction, receipts, parts))
+            finished = iter(engine.finish([step for _, steps in entries for step in steps]))
+            for prepared, steps in entries:
+                prepared.parts.extend(islice(finished, len(steps)))
+                prepared.transaction.finish(prepared.parts)
+        return [prepared for entries in by_engine.values() for prepared, _ in entries]
 
-        # Refusals and resends go through the commit's check too: a stale window may have caused them.
-        committed = self._history.store.commit([transaction.change for transaction, _, _ in done])
-        for (transaction, receipts, parts), commit in zip(done, committed, strict=True):
+    def _admitted(self, name: str, frames: Sequence[Frame | Points], may_wait: bool) -> _Prepared:
+        self._storage.scheduler.admit(name, may_wait)
+        if (cached := self._cache.take(name)) is None and not may_wait:
+            raise MustWait
+        transaction = Transaction(self._storage, cached or self._cache.load(name), may_wait)
+        try:
+            receipts = [admit(transaction, frame) for frame in frames if transaction.cells < _STREAM_CELLS]
+        except MustWait:
+            if cached:  # The engine has not run, so it is as it was.
+                self._cache.put(cached)
+            raise
+        return _Prepared(transaction, receipts, [])
+
+    def _conclude(
+        self, frames: Frames, prepared: Sequence[_Prepared], commits: Sequence[door.Outcome], outcomes: Outcomes
+    ) -> None:
+        """A stream that had moved on gets no outcome."""
+        for (transaction, receipts, parts), commit in zip(prepared, commits, strict=True):
             name = transaction.change.name
             if isinstance(commit, Unavailable):
                 outcomes[name] = [commit] * len(frames[name])
             elif commit is not None:
-                stream, chunks = commit
-                self._cache[name] = Cached(stream, transaction.pending, transaction.engine, transaction.state)
-                if chunks:
-                    self._scheduler.grew(stream, chunks)
-                for path in transaction.obsolete:
-                    with suppress(OSError):
-                        path.unlink()
+                stream = commit.stream
+                self._cache.put(Cached(stream, transaction.pending, transaction.engine, transaction.state))
+                for file in transaction.released:
+                    self._storage.drop_held(stream, file)
                 self._failing.discard(name)
                 outcomes[name] = [self._reply(stream, receipt, parts) for receipt in receipts]
 
-    def _load(self, name: str) -> Cached:
-        try:
-            stream = existing(self._history.store, name)
-            model = stream.config.models[-1]
-            engine = self._models.of_stream(name, model.name, model.version, self._wait)
-            state = self._stored_state(stream, engine)
-            start = state.next_row if state else max(stream.cursor.final - engine.card.history, stream.config.origin)
-            rows = self._history.raw(stream, start, max(stream.cursor.ends), self._wait)
-        except Conflict as error:  # What is stored cannot be read. The frame is not to blame.
-            raise Unavailable(str(error), error.code) from error
-        return Cached(stream, PendingRows(start, rows), engine if self._wait else engine.without_solving, state)
-
-    def _stored_state(self, stream: Stream, engine: Engine) -> State | None:
-        card, origin, final = engine.card, stream.config.origin, stream.cursor.final
-        if not stream.memory:
-            return None
-        if stream.memory.startswith(FORMAT):
-            state = State.from_bytes(card, stream.memory)
-        else:
-            rows = self._history.raw(stream, max(final - card.history, origin), final + card.lookahead, self._wait)
-            state = migration.from_memory(card, stream.memory, origin, final, rows.view(np.float32))
-        state.set_modes(stream.config.overrides)
-        return state
-
-    def _reply(self, stream: Stream, receipt: Receipt | VsensorError, parts: Sequence[Outcome]) -> ReplyOrError:
+    def _reply(self, stream: Stream, receipt: Receipt | VsensorError, parts: Sequence[Outcome]) -> Reply | VsensorError:
         if isinstance(receipt, VsensorError):
             return receipt
         stored, start, stop = receipt
@@ -168,7 +163,7 @@ class Ingest:
                 return Reply(stored, stream.config.names, Results.blank(0, len(stream.config.names), start))
             if own := _among(parts, start, stop):
                 return Reply(stored, stream.config.names, own)
-            return Reply(stored, stream.config.names, self._history.results(stream, start, stop))
+            return Reply(stored, stream.config.names, self._storage.results(stream, start, stop))
         except VsensorError as error:
             return error
         except Exception:  # The batch is committed, so it must not be tried again.
@@ -177,6 +172,8 @@ class Ingest:
 
 def _among(parts: Sequence[Outcome], start: int, stop: int) -> Results | None:
     """Rows `start` to `stop`, if the engine has just given them all."""
+    if len(parts) == 1 and parts[0].index == start and parts[0].stop == stop:
+        return parts[0]
     some = [part for part in parts if part.index < stop and start < part.stop]
     if not some or sum(min(part.stop, stop) - max(part.index, start) for part in some) < stop - start:
         return None

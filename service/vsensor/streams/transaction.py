@@ -1,28 +1,23 @@
 """Rows written into a copy of a stream, and which rows they make final."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from vsensor.engine.results import Outcome
-from vsensor.engine.state import State
-from vsensor.engine.step import Engine, Unlabelled, pieces
-from vsensor.storage.history import History
-from vsensor.storage.records import ABSENT, Bits, Change, Config, Stream
+from vsensor.engine.results import Flags, Outcome
+from vsensor.engine.step import Unlabelled, pieces
+from vsensor.errors import MustWait
+from vsensor.storage.door import Storage
+from vsensor.storage.events import event, gateway_event
+from vsensor.storage.records import ABSENT, NULL, Bits, Change, Checkpoint, Config, Run
 from vsensor.streams.align.arrival import Arrival
 from vsensor.streams.align.pace import now_ms
 from vsensor.streams.align.waiting import wait_rows
-from vsensor.streams.events import event, gateway_event
+from vsensor.streams.cache import Cached
 from vsensor.streams.frames import LONG_GAP_ROWS
 
-
-class PendingRows(NamedTuple):
-    """The raw rows that the engine has yet to read: from `start` to the stream's end. Never changed in place."""
-
-    start: int
-    bits: Bits
+_CHECKPOINT_ROWS = 2048  # About so many are replayed to take a stream over.
 
 
 class Receipt(NamedTuple):
@@ -33,27 +28,18 @@ class Receipt(NamedTuple):
     stop: int
 
 
-class Cached(NamedTuple):
-    """What a process keeps of a stream between frames."""
-
-    stream: Stream
-    pending: PendingRows
-    engine: Engine
-    state: State | None  # None until the engine has had a row. It is advanced in place.
-
-
 class Transaction:
     """Nothing is stored until its `change` is committed."""
 
-    def __init__(self, stored: History, cached: Cached, may_wait: bool) -> None:
-        """Without `may_wait`, the need of a file raises `MustWait`."""
+    def __init__(self, storage: Storage, cached: Cached, may_wait: bool) -> None:
+        """Without `may_wait`, the need to read or write anything raises `MustWait`."""
         stream, self.pending, self.engine, self.state = cached
-        self.stored, self.stream, self.may_wait = stored, stream, may_wait
+        self.storage, self.stream, self._may_wait = storage, stream, may_wait
         self.cursor = cursor = stream.cursor.copy()
-        self.change = Change(stream.name, stream, stream.config, cursor, stream.memory)
+        self.change = Change(stream.name, stream, stream.config, cursor)
         self.cells = 0  # What the frames and their replies come to.
         self.end = max(cursor.ends)
-        self.obsolete: list[Path] = []  # Files to delete once the change is committed.
+        self.released: list[str] = []  # The files of held frames to delete once the change is committed.
         self._history, self._lookahead = self.engine.card.history, self.engine.card.lookahead
         self._reply_from = cursor.final
         self._steps: list[Unlabelled] = []
@@ -61,6 +47,10 @@ class Transaction:
     @property
     def config(self) -> Config:
         return self.change.config
+
+    def will_wait(self) -> None:
+        if not self._may_wait:
+            raise MustWait
 
     def reconfigure(self, **updates: Any) -> None:
         self.change.config = self.config.model_copy(update=updates)
@@ -75,19 +65,18 @@ class Transaction:
         self.reconfigure(start_ms=start_ms, began_ms=now, origin=index)
         self.cursor.first = self.cursor.final = self._reply_from = self.end = index
         self.cursor.ends = [index] * len(self.config.channels)
-        self.pending = PendingRows(index, self.pending.bits)
+        self.pending = Run(index, self.pending.bits)
 
     def rows(self, start: int, stop: int, columns: list[int]) -> Bits:
         """A copy of the rows as they stand, at least in these columns."""
-        stream, sources = self.stream, [PendingRows(*run) for run in self.change.raw]
-        if start >= self.pending.start:
-            rows, sources = np.full((stop - start, len(self.cursor.ends)), ABSENT), [self.pending]
-        elif all(stream.cursor.ends[column] <= start for column in columns):
-            rows = self.stored.store.rows(stream, start, stop, results=False)[0]  # A backlog: no file can have it.
+        stream, runs = self.stream, [self.pending] if start >= self.pending.start else self.change.runs
+        if start >= self.pending.start or all(stream.cursor.ends[column] <= start for column in columns):
+            rows = np.full((stop - start, len(self.cursor.ends)), ABSENT)
         else:
-            rows = self.stored.raw(stream, start, stop, self.may_wait)
-        for source in sources:
-            _paste(PendingRows(start, rows), source)
+            self.will_wait()
+            rows = self.storage.raw(stream, start, stop)
+        for run in runs:
+            run.paste(start, rows)
         return rows
 
     def store(self, arrival: Arrival, index: int, bits: Bits, rows: Bits | None) -> None:
@@ -95,12 +84,10 @@ class Transaction:
         cursor, stop = self.cursor, index + len(bits)
         if not len(bits):
             return
-        if rows is None and arrival.is_whole:
-            self._write(index, bits)
-        else:
-            rows = np.full((len(bits), len(cursor.ends)), ABSENT) if rows is None else rows
-            rows[:, arrival.columns] = np.where(bits == ABSENT, rows[:, arrival.columns], bits)
-            self._write(index, rows)
+        if rows is not None:
+            self._note_late(index, (rows[:, arrival.columns] == ABSENT) & (bits != ABSENT) & (bits != NULL))
+        has_every_cell = arrival.is_whole and rows is None and arrival.frame.absent is None
+        self._write(Run(index, bits, None if has_every_cell else arrival.columns))
         if arrival.frame.absent is not None:
             for column, unsent in zip(arrival.columns, (bits == ABSENT)[::-1].argmin(axis=0), strict=True):
                 cursor.ends[column] = max(cursor.ends[column], stop - int(unsent))
@@ -129,6 +116,7 @@ class Transaction:
 
     def old_receipt(self, stored: int, index: int, stop: int) -> Receipt:
         """For a resend of rows `index` to `stop`: those that it made final when it first came."""
+        self.will_wait()
         first, final = self.cursor.first, self.cursor.final
         start, stop = (min(max(row - self._lookahead, first), final) for row in (index, stop))
         return Receipt(stored, start, stop)
@@ -140,15 +128,29 @@ class Transaction:
 
     def finish(self, outcomes: Sequence[Outcome]) -> None:
         """Take what the engine found into the change."""
-        if self.state is not None and outcomes:
-            self.change.memory = bytes(self.state)
+        cursor = self.cursor
         for outcome in outcomes:
+            if outcome.index < self.stream.cursor.final:  # After a restore, the engine may begin a little behind.
+                outcome = outcome.since(self.stream.cursor.final)
             if len(outcome.cells):
                 self.change.cells.append((outcome.index, outcome.cells))
-                self.cursor.journal, entries = self.cursor.journal.after(outcome, self.engine.card)
+                cursor.journal, entries = cursor.journal.after(outcome, self.engine.card)
                 self.change.events += [event(self.config, *entry) for entry in entries]
+        is_first = cursor.checkpoint <= self.config.models[-1].index
+        if self.state and self.change.cells and (is_first or cursor.final - cursor.checkpoint >= _CHECKPOINT_ROWS):
+            cursor.checkpoint = cursor.final
+            self.change.checkpoint = Checkpoint(cursor.final, bytes(self.state))
 
-    def _write(self, index: int, rows: Bits) -> None:
+    def _note_late(self, index: int, is_new: Flags) -> None:
+        """Of the cells from a row on, some have a new sample."""
+        passed = max(self.pending.start, self.stream.cursor.final) - index
+        if passed > 0 and len(rows := np.flatnonzero(is_new[:passed].any(axis=1))):
+            cursor, row = self.cursor, index + int(rows[0])
+            cursor.late = row if cursor.late is None else min(cursor.late, row)
+            cursor.late_frames += 1
+
+    def _write(self, run: Run) -> None:
+        index, stop, width = run.start, run.start + len(run.bits), len(self.cursor.ends)
         if (gap := index - self.end) > 0:
             wait = wait_rows(self.config, self.cursor)
             if gap > wait + self._history + self._lookahead:
@@ -156,42 +158,36 @@ class Transaction:
                     self._reply_from = index - self._lookahead
                 self._jump(index)
         self.cursor.first = min(self.cursor.first, index)
-        self.change.raw.append((index, rows))
-        start, bits = self.pending
-        if index == self.end:
-            self.pending = PendingRows(start, np.concatenate([bits, rows]))
-        else:
-            self.cells += max(index - self.end, 0) * rows.shape[1]
-            room = np.full((max(index + len(rows) - self.end, 0), rows.shape[1]), ABSENT)
-            self.pending = PendingRows(start, np.concatenate([bits, room]))
-            _paste(self.pending, PendingRows(index, rows))
+        self.change.runs.append(run)
+        start, bits, _ = self.pending
+        if index == self.end and run.columns is None:
+            self.pending = Run(start, np.concatenate([bits, run.bits]))
+        elif stop > start:
+            self.cells += max(index - self.end, 0) * width
+            self.pending = Run(start, np.concatenate([bits, np.full((max(stop - self.end, 0), width), ABSENT)]))
+            run.paste(start, self.pending.bits)
         self.end = start + len(self.pending.bits)
 
     def _jump(self, index: int) -> None:
         """Cross a gap that no window spans: finish the rows before it, and leave out the rest."""
+        self.will_wait()
         gap = np.full((self._lookahead + 1, len(self.cursor.ends)), ABSENT)
-        self.pending = PendingRows(self.pending.start, np.concatenate([self.pending.bits, gap]))
+        self.pending = Run(self.pending.start, np.concatenate([self.pending.bits, gap]))
         self._run_until(self.end + 1)  # One row of the gap, whose health is an event.
         assert self.state is not None
         self.cursor.final = index - self._lookahead
         self.state.skip(index, self.cursor.final)
-        self.pending, self.end = PendingRows(index, gap[:0]), index
+        self.pending, self.end = Run(index, gap[:0]), index
 
     def _run_until(self, final: int) -> None:
         """Give the engine the rows that it needs for the results before `final`."""
-        first_result = self.state.next_result if self.state else max(self.stream.cursor.final, self.config.origin)
+        config, engine = self.config, self.engine if self._may_wait else self.engine.without_solving
+        first_result = self.state.next_result if self.state else max(self.stream.cursor.final, config.origin)
         if final <= first_result:
             return
-        self.state = self.state or self.engine.start(self.config.origin, first_result, self.config.overrides)
+        self.state = self.state or engine.start(config.origin, first_result, config.overrides_at(first_result))
         count = final + self._lookahead - self.pending.start
         rows = self.pending.bits[:count].view(np.float32)
-        self._steps += [self.engine.begin(self.state, piece) for piece in pieces(rows)]
+        self._steps += [engine.begin(self.state, piece) for piece in pieces(rows)]
         # A copy, so that a few rows do not keep a large frame in memory.
-        self.pending = PendingRows(self.state.next_row, self.pending.bits[count:].copy())
-
-
-def _paste(target: PendingRows, source: PendingRows) -> None:
-    """Copy the rows that the two share."""
-    start = max(target.start, source.start)
-    into, rows = target.bits[start - target.start :], source.bits[start - source.start :]
-    into[: len(rows)] = rows[: len(into)]
+        self.pending = Run(self.state.next_row, self.pending.bits[count:].copy())

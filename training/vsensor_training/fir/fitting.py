@@ -35,6 +35,9 @@ def lookahead_of(kind: Kind, dataset: Dataset) -> int:
 class FilterFit:
     """It begins as the plain linear filter, which is also the bundle's baseline. A kind may `settle` on another."""
 
+    cv: CrossValidation
+    _fits: ExpertFits
+
     def __init__(
         self,
         kind: Kind,

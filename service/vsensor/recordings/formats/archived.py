@@ -1,6 +1,6 @@
 """The archive's Parquet files of rows. docs/storage.md describes the columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,15 +8,30 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
-from vsensor.engine.results import ALL, CELL, OK, Flags, Integers, Results, Selection, chosen
+from vsensor.engine.results import (
+    ALL,
+    CELL,
+    HEALTHS,
+    MEASURED,
+    OK,
+    PACKED_CELL,
+    SOURCES,
+    Flags,
+    Integers,
+    Records,
+    Results,
+    Selection,
+    chosen,
+)
 from vsensor.models.card import Channel, Span
-from vsensor.recordings.filled import SUFFIXES, arrow_columns, arrow_labels, column_names, parquet_options, read_channel
+from vsensor.recordings.filled import SUFFIXES, arrow_labels, arrow_numbers, column_names, parquet_options, read_channel
 from vsensor.recordings.reading import Reading
 from vsensor.recordings.source import MAX_SKIPPED_ROWS, Piece, Source, parsing
 
-FORMAT = 3  # The earlier formats have the same columns.
+FORMAT = 4  # The earlier ones have every estimate, a column of best values for each channel, and no checkpoints.
 _BATCH_ROWS = 2**15
 _SHARED = ["time", "index", "model"]
+_STATE = "engine_state"
 
 
 def times_us(start_ms: float, rate_hz: float, indexes: Integers) -> Integers:
@@ -38,7 +53,9 @@ class About(BaseModel):
         return times_us(self.start_ms, self.rate_hz, indexes)
 
     def columns(self) -> list[list[str]]:
-        return column_names((channel.name for channel in self.channels), _SHARED, (*SUFFIXES, ".sent"))
+        """Each channel's: measured, estimate, sigma, source, health and sent."""
+        names = column_names((channel.name for channel in self.channels), _SHARED, (*SUFFIXES, ".sent"))
+        return [own[1:] for own in names]
 
 
 class Rows(NamedTuple):
@@ -50,24 +67,63 @@ class Rows(NamedTuple):
     sent: Flags
 
 
-def write_rows(path: Path, rows: Rows, versions: Sequence[str], version_of_row: Integers) -> None:
+def write_rows(path: Path, rows: Rows, models: Any, checkpoints: Mapping[int, bytes], derivable_from: int = 0) -> None:
+    """`models` is the column of versions. From the row `derivable_from` on, a healthy sample's estimate is left out."""
     import pyarrow as pa
     import pyarrow.parquet
 
     about, indexes, results, sent = rows
     times = pa.array(about.times_us(indexes), pa.timestamp("us", "UTC"))
-    table = dict(zip(_SHARED, [times, indexes, arrow_labels(version_of_row.astype(np.int32), versions)], strict=True))
-    for names, columns, flags in zip(about.columns(), arrow_columns(results), sent.T, strict=True):
-        table |= zip(names, [*columns, np.ascontiguousarray(flags)], strict=True)
+    table = dict(zip(_SHARED, [times, indexes, models], strict=True))
+    is_derivable = indexes >= derivable_from
+    is_sound = (results.cells["health"] == OK).all(axis=0) & is_derivable[0]
+    # Nearly all channels are sound throughout, and share these columns.
+    of_sound = _result_columns(np.full(len(indexes), np.array((0, 0, MEASURED, OK), CELL)), is_derivable)
+    for at, (names, measured) in enumerate(zip(about.columns(), results.measured.T.copy(), strict=True)):
+        if is_sound[at]:
+            columns = [pa.array(measured), *of_sound, pa.repeat(True, len(indexes))]
+        else:
+            cells = results.cells.view(PACKED_CELL)[:, at].copy().view(CELL)
+            columns = [arrow_numbers(measured), *_result_columns(cells, is_derivable), sent[:, at].copy()]
+        table |= zip(names, columns, strict=True)
+    has_state = np.isin(indexes + 1, list(checkpoints))
+    states = pa.array([checkpoints[index + 1] for index in indexes[has_state].tolist()], pa.binary())
+    table[_STATE] = states.take(pa.array(has_state.cumsum() - 1, mask=~has_state))
+
     whole = pa.table(table, metadata={"vsensor": about.model_dump_json()})
     options = parquet_options(whole.schema, _SHARED[:2])
-    pyarrow.parquet.write_table(whole, path, len(indexes), compression="zstd", **options)
+    options["column_encoding"] |= {field.name: "BYTE_STREAM_SPLIT" for field in whole.schema if field.type == "float"}
+    options["column_encoding"] |= {field.name: "RLE" for field in whole.schema if field.type == "bool"}
+    pyarrow.parquet.write_table(whole, path, len(indexes), compression="lz4", **options)
+
+
+def _result_columns(cells: Records, is_derivable: Flags) -> list[Any]:
+    """One channel's estimate, sigma, source and health."""
+    left_out = is_derivable & (cells["health"] == OK)
+    numbers = [arrow_numbers(np.where(left_out, np.nan, cells[field])) for field in ("estimate", "sigma")]
+    sources, healths = cells["source"].astype(np.int8), cells["health"].astype(np.int8)
+    return [*numbers, arrow_labels(sources, SOURCES), arrow_labels(healths, HEALTHS)]
+
+
+def read_checkpoints(path: Path) -> dict[int, bytes]:
+    """The engine's states, by the row that follows each."""
+    with _opened(path) as (file, _):
+        if _STATE not in file.schema_arrow.names:
+            return {}
+        table = file.read(["index", _STATE], use_threads=False).drop_null()
+    return {row["index"] + 1: row[_STATE] for row in table.to_pylist()}
+
+
+def end_of(path: Path) -> int:
+    """One past a file's last row."""
+    with _opened(path) as (file, _):
+        return int(file.metadata.row_group(0).column(_SHARED.index("index")).statistics.max) + 1
 
 
 def read_rows(path: Path, channels: Selection = ALL) -> Rows:
     """Raises ValueError for a file that is damaged or is not the archive's."""
     with _opened(path) as (file, about):
-        wanted = [names[1:] for names in chosen(about.columns(), channels)]
+        wanted = chosen(about.columns(), channels)
         shape = len(wanted), file.metadata.num_rows
         indexes = np.empty(shape[1], np.int64)
         measured, cells, sent = np.empty(shape, np.float32), np.empty(shape, CELL), np.empty(shape, bool)

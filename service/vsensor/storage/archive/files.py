@@ -1,45 +1,42 @@
 """A stream's rows and events, to and from the archive's files."""
 
+import zlib
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from vsensor.engine.results import ALL, PACKED_CELL, Integers, Results, Selection
+from vsensor.engine.results import ALL, PACKED_CELL, Integers, Records, Results, Selection
 from vsensor.errors import Conflict
+from vsensor.recordings.filled import arrow_labels
 from vsensor.recordings.formats import archived
-from vsensor.storage.archive.rollups import write_summaries
 from vsensor.storage.records import ABSENT, NULL, Bits, Stream
 
-Cells = NDArray[np.void]
 _TIMES = "time", "start"  # Of an event: milliseconds in the API, and microseconds in a file.
+_Content = TypeVar("_Content")
 
 
 class RowFiles:
     """Keeps the last file that it read, since a resend, an export or a slow watcher reads one in small steps."""
 
     def __init__(self) -> None:
-        self._last: tuple[object, tuple[Integers, Bits, Cells]] | None = None
+        self._last: tuple[object, tuple[Integers, Bits, Records]] | None = None
 
-    def fill(self, path: Path, start: int, bits: Bits, cells: Cells, columns: Selection = ALL) -> None:
-        """Give rows from Redis, in place, whatever they lack and a file has. `cells` may have no rows."""
-        try:
-            indexes, old_bits, old_cells = self._read(path, columns)
-        except FileNotFoundError:
+    def fill(self, path: Path, start: int, bits: Bits, cells: Records, columns: Selection = ALL) -> None:
+        """Give rows from Redis, in place, the samples that a file has, and the results that they lack."""
+        if (content := if_there(lambda: self._read(path, columns), path)) is None:
             return
-        except ValueError as error:
-            raise _broken(path, error) from error
+        indexes, old_bits, old_cells = content
         found = slice(*np.searchsorted(indexes, (start, start + len(bits))))
         rows: Integers | slice = indexes[found] - start
         if found.stop - found.start == len(bits):
             rows = slice(None)
-        bits[rows] = np.where(bits[rows] == ABSENT, old_bits[found], bits[rows])
-        if len(cells):
-            packed = cells.view(PACKED_CELL)
-            packed[rows] = np.where(cells["sigma"][rows] == 0, old_cells[found].view(PACKED_CELL), packed[rows])
+        bits[rows] = np.where(old_bits[found] == ABSENT, bits[rows], old_bits[found])
+        packed = cells.view(PACKED_CELL)
+        packed[rows] = np.where(cells["sigma"][rows] == 0, old_cells[found].view(PACKED_CELL), packed[rows])
 
-    def _read(self, path: Path, columns: Selection) -> tuple[Integers, Bits, Cells]:
+    def _read(self, path: Path, columns: Selection) -> tuple[Integers, Bits, Records]:
         status = path.stat()
         key = path, status.st_ino, status.st_mtime_ns, columns
         if (last := self._last) and last[0] == key:
@@ -53,19 +50,45 @@ class RowFiles:
         return indexes, bits, results.cells
 
 
-def write_rows(path: Path, stream: Stream, whole: Results, stored: Integers) -> None:
-    """A segment's file, which has the rows at the places `stored`."""
+def if_there(read: Callable[[], _Content], path: Path) -> _Content | None:
+    """What is read of a file of rows, or None if there is none. Raises `Conflict` if it is damaged."""
+    try:
+        return read()
+    except FileNotFoundError:
+        return None
+    except ValueError as error:
+        raise broken(path, error) from error
+
+
+def read_checkpoints(path: Path) -> dict[int, bytes]:
+    return if_there(lambda: archived.read_checkpoints(path), path) or {}
+
+
+def end_of(path: Path) -> int:
+    return if_there(lambda: archived.end_of(path), path) or 0
+
+
+def checksum(path: Path) -> int | None:
+    """None if there is no such file."""
+    return if_there(lambda: zlib.crc32(path.read_bytes()), path)
+
+
+def write_rows(path: Path, stream: Stream, whole: Results, stored: Integers, checkpoints: dict[int, bytes]) -> None:
+    """A segment's file, which has the rows at the places `stored`, and the last checkpoint of each block."""
     config, results, indexes = stream.config, whole, whole.index + stored
     if len(stored) < len(whole.cells):
-        results = Results(whole.index, whole.measured.take(stored, 0), whole.cells.take(stored, 0))
+        cells = whole.cells.view(PACKED_CELL).take(stored, 0).view(whole.cells.dtype)
+        results = Results(whole.index, whole.measured.take(stored, 0), cells)
     assert config.start_ms is not None
     about = archived.About(
         stream=stream.name, id=config.id, rate_hz=config.rate_hz, start_ms=config.start_ms, channels=config.channels
     )
     versions, codes = np.unique([span.version for span in config.models], return_inverse=True)
+    models = arrow_labels(codes[config.model_places(indexes)].astype(np.int32), versions.tolist())
+    kept = {*{(row - 1) // config.block_rows: row for row in sorted(checkpoints)}.values(), config.checkpoints_from}
     rows = archived.Rows(about, indexes, results, results.measured.view(np.uint32) != ABSENT)
-    archived.write_rows(path, rows, versions.tolist(), codes[config.model_places(indexes)])
-    write_summaries(path, whole, stored, config.model_places)
+    states = {row: state for row, state in checkpoints.items() if row in kept}
+    archived.write_rows(path, rows, models, states, config.checkpoints_from)
 
 
 def write_events(path: Path, events: list[dict[str, Any]]) -> None:
@@ -86,7 +109,7 @@ def read_events(path: Path) -> list[dict[str, Any]]:
     try:
         table = pyarrow.parquet.ParquetFile(path, page_checksum_verification=True).read(use_threads=False)
     except (pa.ArrowException, OSError) as error:
-        raise _broken(path, error) from error
+        raise broken(path, error) from error
     schema = pa.schema(field.with_type(pa.int64()) if field.name in _TIMES else field for field in table.schema)
     events: list[dict[str, Any]] = table.cast(schema).to_pylist()
     for event in events:
@@ -98,6 +121,6 @@ def read_events(path: Path) -> list[dict[str, Any]]:
     return events
 
 
-def _broken(path: Path, cause: Exception) -> Conflict:
+def broken(path: Path, cause: Exception) -> Conflict:
     name = Path(*path.parts[-4:])
     return Conflict(f"The archive's {name} cannot be read: {cause} Or move it away.", "broken_archive")

@@ -4,34 +4,41 @@ WAIT covers only its own connection's writes, so each node's share goes over one
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import redis
 from redis.exceptions import AskError, MovedError, RedisClusterException, TryAgainError
 
-Command = tuple[Any, ...]
+from vsensor.storage.redis.transactions import Call, Restarted, exchange, outcome, wrapped
+
 _WAIT_MS = 1000
 _REDIRECTS = 3
 
 
-def run_replicated(cluster: Any, script: bytes, commands: Sequence[Command]) -> list[Any]:
-    """The reply to each EVALSHA of `script`, once its node's replicas have it too, or else the exception."""
-    replies: list[Any] = [None] * len(commands)
-    pending: Sequence[int] = range(len(commands))
+def run_replicated(cluster: Any, calls: Sequence[Call], check: Callable[[], None]) -> list[Any]:
+    """Each call's replies, once its node's replicas have it too, or else the exception.
+
+    `check` is called once a node is connected to. If it raises `Restarted`, that node's calls give None.
+    """
+    replies: list[Any] = [None] * len(calls)
+    pending: Sequence[int] = range(len(calls))
     for _ in range(_REDIRECTS):
         shares: dict[tuple[Any, int], list[int]] = defaultdict(list)
         for at in pending:
-            if nodes := cluster.nodes_manager.slots_cache.get(cluster.keyslot(commands[at][3])):
+            if nodes := cluster.nodes_manager.slots_cache.get(cluster.keyslot(calls[at].key)):
                 shares[cluster.get_redis_connection(nodes[0]).connection_pool, len(nodes) - 1].append(at)
             else:
                 replies[at] = redis.RedisError("no node serves the stream's slot")
         for (pool, replicas), share in shares.items():
             try:
-                found = _on_node(pool, replicas, script, [commands[at] for at in share])
+                found = _on_node(pool, replicas, [calls[at] for at in share], check)
             except redis.RedisError as error:
                 found = [error] * len(share)
+            except Restarted:
+                found = [None] * len(share)
             for at, reply in zip(share, found, strict=True):
                 replies[at] = reply
         if any(isinstance(replies[at], Exception) for at in pending):
@@ -42,34 +49,23 @@ def run_replicated(cluster: Any, script: bytes, commands: Sequence[Command]) -> 
     return [moving if isinstance(reply, AskError | TryAgainError) else reply for reply in replies]
 
 
-def _on_node(pool: Any, replicas: int, script: bytes, commands: list[Command]) -> list[Any]:
+def _on_node(pool: Any, replicas: int, calls: list[Call], check: Callable[[], None]) -> list[Any]:
     """`replicas` counts those that could take over but may be cut off. One that has just joined shows in ROLE."""
     connection = pool.get_connection()
     try:
-        _, *replies, role = _exchange(connection, [("SCRIPT", "LOAD", script), *commands, ("ROLE",)])
+        check()
+        transactions = [wrapped(call.commands) for call in calls]
+        answers = iter(exchange(connection, [*chain.from_iterable(transactions), (b"ROLE",)]))
+        replies = [outcome([next(answers) for _ in commands]) for commands in transactions]
+        role = next(answers)
         if all(isinstance(reply, Exception) for reply in replies):
             return replies
         if isinstance(role, Exception) or role[0] != b"master":
             raise redis.RedisError(f"the node cannot show that it is still the primary: {role}")
         wanted = max(replicas, len(role[2]))
-        (confirmed,) = _exchange(connection, [("WAIT", wanted, _WAIT_MS)])
+        (confirmed,) = exchange(connection, [(b"WAIT", wanted, _WAIT_MS)])
         if isinstance(confirmed, Exception) or confirmed < wanted:
             raise redis.RedisError("a replica has not confirmed the write")
         return replies
     finally:
         pool.release(connection)
-
-
-def _exchange(connection: Any, commands: list[Command]) -> list[Any]:
-    def reply() -> Any:
-        try:
-            return connection.read_response()
-        except redis.ResponseError as refusal:
-            return refusal
-
-    try:
-        connection.send_packed_command(connection.pack_commands(commands))
-        return [reply() for _ in commands]
-    except redis.RedisError:
-        connection.disconnect()  # Or the next caller would get the replies that are left.
-        raise

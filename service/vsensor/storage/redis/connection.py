@@ -1,25 +1,25 @@
 """Reaching a Redis server or cluster, and what its failures mean to a caller."""
 
+import asyncio
 import logging
-from asyncio import sleep, to_thread
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from hashlib import sha1
 from typing import Any
 
 import redis
 import redis.asyncio
 from redis.backoff import NoBackoff
-from redis.exceptions import NoPermissionError, NoScriptError, OutOfMemoryError, RedisClusterException
+from redis.exceptions import OutOfMemoryError, RedisClusterException
 from redis.retry import Retry
 
 from vsensor.errors import Unavailable, VsensorError
 from vsensor.storage.redis.cluster import run_replicated
+from vsensor.storage.redis.transactions import Call, Command, Restarted, exchange, outcome, packed, wrapped
 
-Call = tuple[Sequence[bytes], Sequence[bytes | str | int]]  # A script's keys and arguments.
+Replies = list[Any] | Unavailable | None
 logger = logging.getLogger(__name__)
-_TIMEOUT_S, _POLL_S = 10, 0.1
+_TIMEOUT_S = 10
 _NEARLY_FULL = 0.8
 _FAILURES = redis.RedisError, RedisClusterException
 
@@ -52,15 +52,22 @@ class Redis:
 
     def __init__(self, url: str) -> None:
         self._url = url
+        self._processes: set[bytes] = set()
+        self._on_loop: Any = None
+
+    @property
+    def epoch(self) -> int:
+        """It rises when a server's process is first met. One that was restarted, or took over, may have less data."""
+        return len(self._processes)
 
     @cached_property
     def client(self) -> Any:
-        client = connect(self._url)
+        client = connect(self._url, redis_connect_func=self._greet)
         with reaching():
             if not client.info("cluster").get("cluster_enabled"):
                 return client
             client.close()
-            return connect(self._url, redis.RedisCluster, require_full_coverage=False)
+            return connect(self._url, redis.RedisCluster, redis_connect_func=self._meet, require_full_coverage=False)
 
     @property
     def is_cluster(self) -> bool:
@@ -71,26 +78,61 @@ class Redis:
             self.client.close()
 
     @reaching()
-    def run_each(self, script: bytes, calls: Sequence[Call]) -> list[Any]:
-        """Run a script that writes, once for each call. In a cluster, a call that fails gives an `Unavailable`."""
-        digest = sha1(script, usedforsecurity=False).hexdigest()
-        commands = [("EVALSHA", digest, len(keys), *keys, *arguments) for keys, arguments in calls]
+    def transact(self, calls: Sequence[Call], epoch: int | None = None) -> list[Replies]:
+        """Run each call's commands atomically, and give their replies, or None if `epoch` has passed.
+
+        One server gets all in one transaction. A pipeline would reach it in parts, and each part be synced to disk.
+        """
+
+        def check_epoch() -> None:
+            if epoch not in (None, self.epoch):
+                raise Restarted
+
         if self.is_cluster:
-            replies = run_replicated(self.client, script, commands)
-            return [unavailable(reply) if isinstance(reply, Exception) else reply for reply in replies]
-        replies = []
-        for command in commands:
-            try:
-                replies.append(self.client.execute_command(*command))
-            except NoScriptError:  # Scripts vanish at a restart.
-                replies.append(self.client.eval(script, *command[2:]))
-        return replies
+            found = run_replicated(self.client, calls, check_epoch)
+            return [unavailable(each) if isinstance(each, Exception) else each for each in found]
+        connection = self.client.connection_pool.get_connection()
+        try:
+            check_epoch()
+            return _shared_out(calls, exchange(connection, _together(calls)))
+        except Restarted:
+            return [None] * len(calls)
+        finally:
+            self.client.connection_pool.release(connection)
+
+    async def transact_soon(self, calls: Sequence[Call], epoch: int) -> list[Replies]:
+        """The same for one task of the event loop. Handing a frame to a thread would cost more than storing it."""
+        if self.is_cluster:
+            return await asyncio.to_thread(self.transact, calls, epoch)
+        commands, replies = _together(calls), list[Any]()
+        try:
+            async with asyncio.timeout(_TIMEOUT_S):
+                connection = await self._loop_connection()
+                if epoch != self.epoch:
+                    return [None] * len(calls)
+                await connection.send_packed_command(packed(commands), check_health=False)
+                while len(replies) < len(commands):
+                    try:
+                        replies.append(await connection.read_response())
+                    except redis.ResponseError as refusal:
+                        replies.append(refusal)
+            return _shared_out(calls, replies)
+        except (redis.RedisError, TimeoutError) as error:
+            await self.close_on_loop()  # Or the next call would get the replies that are left.
+            raise unavailable(error if str(error) else TimeoutError("it does not answer")) from error
+
+    async def close_on_loop(self) -> None:
+        if connection := self._on_loop:
+            self._on_loop = None
+            await connection.disconnect(nowait=True)
 
     def run(self, script: bytes, keys: Sequence[bytes], *arguments: bytes | str | int) -> Any:
-        (reply,) = self.run_each(script, [(keys, arguments)])
-        if isinstance(reply, Unavailable):
-            raise reply
-        return reply
+        """A script that writes."""
+        (replies,) = self.transact([Call(keys[0], [(b"EVAL", script, len(keys), *keys, *arguments)])])
+        if isinstance(replies, Unavailable):
+            raise replies
+        assert replies is not None
+        return replies[0]
 
     @reaching()
     def check(self) -> None:
@@ -121,30 +163,37 @@ class Redis:
         infos = (primary.info("memory") for primary in self._primaries())
         return any(0 < _NEARLY_FULL * info.get("maxmemory", 0) < info["used_memory"] for info in infos)
 
-    async def notices(self, topic: bytes) -> AsyncGenerator[None]:
-        """Yield once when subscribed, and again after each burst of messages."""
-        with reaching():
-            while True:
-                options: dict[str, Any] = {**redis.asyncio.connection.parse_url(self._url)}
-                options |= await to_thread(self._address, topic)
-                pool = redis.asyncio.ConnectionPool(**options, socket_timeout=None, protocol=2)
-                async with redis.asyncio.Redis.from_pool(pool) as client, client.pubsub() as subscription:
-                    await subscription.ssubscribe(topic)
-                    try:
-                        await subscription.get_message(timeout=_TIMEOUT_S)  # The confirmation.
-                    except NoPermissionError:
-                        break
-                    yield
-                    moved = False  # A cluster ends the subscription when the slot moves.
-                    while not moved:
-                        message = await subscription.get_message(timeout=_TIMEOUT_S)
-                        while message and not (moved := message["type"] == "sunsubscribe"):
-                            message = await subscription.get_message(timeout=0)
-                        yield
-        while True:  # The user has no right to channels.
-            yield
-            await sleep(_POLL_S)
+    async def follower(self, key: bytes) -> Any:
+        """A client of the node that has a key, for commands that block."""
+        return redis.asyncio.Redis.from_pool(self._pool(await asyncio.to_thread(self._address, key)))
 
+    def _pool(self, address: dict[str, Any]) -> Any:
+        options: dict[str, Any] = {**redis.asyncio.connection.parse_url(self._url), **address}
+        return redis.asyncio.ConnectionPool(**options, socket_timeout=None, protocol=2)
+
+    async def _loop_connection(self) -> Any:
+        with suppress(redis.ConnectionError):
+            if self._on_loop and not await self._on_loop.can_read():  # If it can, the server has closed it.
+                return self._on_loop
+        await self.close_on_loop()
+        connection = self._pool({}).make_connection()
+        await connection.send_command("INFO", "server")
+        self._note_process(await connection.read_response())
+        self._on_loop = connection
+        return connection
+
+    def _greet(self, connection: Any) -> None:
+        connection.on_connect()
+        self._meet(connection)
+
+    def _meet(self, connection: Any) -> None:
+        connection.send_command("INFO", "server")
+        self._note_process(connection.read_response())
+
+    def _note_process(self, info: bytes) -> None:
+        self._processes.add(info.partition(b"run_id:")[2][:40])
+
+    @reaching()
     def _address(self, key: bytes) -> dict[str, Any]:
         if not self.is_cluster:
             return {}
@@ -156,3 +205,14 @@ class Redis:
         if self.is_cluster:
             return [self.client.get_redis_connection(node) for node in self.client.get_primaries()]
         return [self.client]
+
+
+def _together(calls: Sequence[Call]) -> list[Command]:
+    return wrapped([command for call in calls for command in call.commands])
+
+
+def _shared_out(calls: Sequence[Call], replies: list[Any]) -> list[Replies]:
+    if isinstance(found := outcome(replies), Exception):
+        raise found
+    left = iter(found)
+    return [[next(left) for _ in call.commands] for call in calls]

@@ -76,6 +76,7 @@ def embedded_server(data: Path) -> Iterator[str]:
         def start() -> _Server:
             for rewrite in folder.glob("temp-*"):  # What a crash left of a rewrite of the append-only file.
                 rewrite.unlink()
+            _set_aside_if_unlisted(folder / "appendonlydir")
             with (folder / "log").open("wb") as log:
                 return subprocess.Popen(
                     ["/bin/sh", "-c", _TETHER, "sh", private, program, *arguments],
@@ -87,7 +88,7 @@ def embedded_server(data: Path) -> Iterator[str]:
                 )
 
         server, url = start(), f"unix://{private}/redis.sock"
-        supervisor = threading.Thread(target=_supervise, args=(server, start, stopping, folder / "log"))
+        supervisor = threading.Thread(target=_supervise, args=(server, start, stopping, url, folder / "log"))
         try:
             _await_ready(server, url, folder / "log")
             supervisor.start()
@@ -100,7 +101,7 @@ def embedded_server(data: Path) -> Iterator[str]:
             shutil.rmtree(private, ignore_errors=True)
 
 
-def _supervise(server: _Server, start: Callable[[], _Server], stopping: threading.Event, log: Path) -> None:
+def _supervise(server: _Server, start: Callable[[], _Server], stopping: threading.Event, url: str, log: Path) -> None:
     pause = 0.0
     while True:
         began, status = time.monotonic(), server.wait()
@@ -116,6 +117,19 @@ def _supervise(server: _Server, start: Callable[[], _Server], stopping: threadin
                 server = start()
                 break
             pause = _LONGEST_PAUSE_S
+        with suppress(VsensorError):  # The next turn says why it stopped.
+            _await_ready(server, url, log)
+
+
+def _set_aside_if_unlisted(files: Path) -> None:
+    """Without its manifest, Redis would start empty in silence, and write over these."""
+    if any(files.glob("*.aof")) and not any(files.glob("*.manifest")):
+        files.rename(aside := files.with_name(f"unlisted-{time.time_ns()}"))
+        logger.error(
+            "The embedded Redis has lost the manifest of its files, so it starts empty, and streams come back from "
+            "the archive. The files are kept in %s.",
+            aside,
+        )
 
 
 def _last_words(log: Path) -> str:
@@ -142,5 +156,13 @@ def _await_ready(server: _Server, url: str, log: Path) -> None:
             except redis.ConnectionError:  # Not listening yet, or still loading its files.
                 time.sleep(0.01)
             else:
-                return
+                return _tell_of_loss(log)
     raise VsensorError(f"The embedded Redis stopped at its start: {_last_words(log)} (see {log}).")
+
+
+def _tell_of_loss(log: Path) -> None:
+    if "Truncating the AOF" in log.read_text(errors="replace"):
+        logger.error(
+            "The embedded Redis's append-only file was cut short. A crash in mid-write does that, and loses nothing "
+            "that was acknowledged. If the file was copied or damaged, rows are lost: check each stream's `stored`."
+        )

@@ -1,34 +1,32 @@
 """The names of a stream's keys. docs/storage.md says what each holds."""
 
-from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
 from vsensor.storage.records import Stream
 
 NAMES = b"vsensor:streams"
-RAW, CELLS = b"raw", b"cells"
+
+
+def key(name: str, part: str) -> bytes:
+    """The braces put all of a stream's keys in one slot of a cluster."""
+    return f"vsensor:{{{name}}}:{part}".encode()
 
 
 class Keys(NamedTuple):
+    """In the order in which the scripts take them."""
+
     state: bytes
-    chunks: bytes
     events: bytes
-    saved: bytes
+    log: bytes
+    spans: bytes
 
     @classmethod
     @lru_cache(maxsize=4096)
-    def of(cls, name: str) -> "Keys":
-        """The braces put all of a stream's keys in one slot of a cluster."""
-        prefix = b"vsensor:{%b}:" % name.encode()
-        return cls(prefix + b"state", prefix + b"chunks", prefix + b"events", prefix + b"saved")
+    def named(cls, name: str, stream_id: str) -> "Keys":
+        """With the id in a key, whoever knew a deleted stream cannot meet the rows of a new one of that name."""
+        return cls(*(key(name, part) for part in ("state", "events", f"{stream_id}:log", f"{stream_id}:spans")))
 
-
-def chunk_key(stream: Stream, kind: bytes, number: int) -> bytes:
-    # With the id in the key, a reader of a deleted stream cannot meet the rows of a new one of that name.
-    return b"vsensor:{%b}:%b:%b:%d" % (stream.name.encode(), stream.config.id.encode(), kind, number)
-
-
-def with_chunks(stream: Stream, numbers: Iterable[int]) -> list[bytes]:
-    """The stream's four keys, then two for each chunk, as the scripts take them."""
-    return [*Keys.of(stream.name), *(chunk_key(stream, kind, number) for number in numbers for kind in (RAW, CELLS))]
+    @classmethod
+    def of(cls, stream: Stream) -> "Keys":
+        return cls.named(stream.name, stream.config.id)

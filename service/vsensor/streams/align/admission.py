@@ -31,7 +31,7 @@ def admit(transaction: Transaction, message: Frame | Points) -> Receipt | Vsenso
 def _admit_points(transaction: Transaction, points: Points) -> Receipt | VsensorError:
     if not (points.fields or points.fault):  # An empty write is how the service itself looks at a quiet stream.
         holding.release(transaction, holding.overdue(transaction.config, transaction.cursor))
-    cells, written = transaction.cells, len(transaction.change.raw)
+    cells, written = transaction.cells, len(transaction.change.runs)
     frames, faults, notes = frames_of(points, transaction)
     if faults:
         refusals.count(transaction, refusals.POINTS, faults[0], at_once=True)
@@ -40,7 +40,7 @@ def _admit_points(transaction: Transaction, points: Points) -> Receipt | Vsensor
     outcomes = [_tried(transaction, frame) for frame in frames if transaction.cells - cells < 2 * MAX_FRAME_CELLS]
     # Only now, or one channel's points would make rows final before the next one's are in.
     final = transaction.settle(transaction.end).stop
-    if len(transaction.change.raw) > written:  # A resend has had its events.
+    if len(transaction.change.runs) > written:  # A resend has had its events.
         for channel, reason in notes:
             transaction.log(transaction.end, "points", (channel,), "set_aside", reason)
     if len(outcomes) < len(frames):

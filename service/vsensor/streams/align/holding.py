@@ -7,8 +7,7 @@ row before it final, and refusing a real one would lose it. So it waits in a fil
 import zlib
 from dataclasses import replace
 
-from vsensor.errors import Misplaced, MustWait
-from vsensor.storage.archive.held import read_held, write_held
+from vsensor.errors import Misplaced
 from vsensor.storage.clocks import HeldFrame
 from vsensor.storage.records import Config, Cursor
 from vsensor.streams.align.arrival import Arrival, Placement
@@ -45,33 +44,30 @@ def held_frame(arrival: Arrival, row: int) -> HeldFrame:
 
 
 def hold(transaction: Transaction, arrival: Arrival, index: int) -> None:
-    if not transaction.may_wait:
-        raise MustWait
-    frame, held, folder = arrival.frame, held_frame(arrival, index), transaction.stored.folder
-    path = folder.held_file(transaction.stream, held.file)
+    transaction.will_wait()
+    frame, held = arrival.frame, held_frame(arrival, index)
     stated = {"rate_hz": transaction.config.rate_hz, "frame_index": frame.index, "frame_time_ms": frame.time_ms}
-    write_held(path, frame.channels, frame.values, stated)
+    path = transaction.storage.write_held(transaction.stream, held.file, frame.channels, frame.values, **stated)
     transaction.cursor.held = [*transaction.cursor.held, held]
     reason = (
         f"A frame for row {index} came while {arrival.names} ended at row {arrival.end}. It waits in the archive's "
-        f"{path.relative_to(folder.root)} until another follows it."
+        f"{path} until another follows it."
     )
     transaction.log(transaction.end, "clock", frame.channels, "held", reason)
 
 
 def release(transaction: Transaction, frames: list[HeldFrame]) -> None:
     """Store held frames at their rows."""
-    if frames and not transaction.may_wait:
-        raise MustWait
     for held in frames:
+        transaction.will_wait()
         transaction.cursor.held = [other for other in transaction.cursor.held if other != held]
-        path, outcome = transaction.stored.folder.held_file(transaction.stream, held.file), "cannot be read here"
-        if found := read_held(path):
+        outcome = "cannot be read here"
+        if found := transaction.storage.read_held(transaction.stream, held.file):
             arrival = Arrival(Frame(*found), transaction.config, transaction.cursor, transaction.rows)
             rows, outcome = transaction.rows(held.start, held.stop, arrival.columns), "would overwrite samples"
             if fit_of(rows[:, arrival.columns], arrival.bits) != "conflict":
                 transaction.store(arrival, held.start, arrival.bits, rows)
-                transaction.obsolete.append(path)
+                transaction.released.append(held.file)
                 transaction.log(
                     held.start, "clock", found[0], "released", "The gap was real, so the held frame is stored."
                 )

@@ -7,15 +7,15 @@ import numpy as np
 from vsensor.analysis import spectra
 from vsensor.engine.results import OUT_OF_RANGE, SOURCES, Results
 from vsensor.errors import TooLarge
-from vsensor.storage.history import History
 from vsensor.storage.records import Stream
+from vsensor.streams.queries.estimates import Estimates
 from vsensor.streams.queries.series import Columns, rows_between
 
 MAX_ROWS, _DEFAULT_ROWS, _FEWEST_ROWS = 65_536, 4096, 16
 
 
-def spectrum(history: History, stream: Stream, channel: str, from_ms: float | None, to_ms: float | None) -> Columns:
-    if (results := _results(history, stream, channel, from_ms, to_ms)) is None:
+def spectrum(estimates: Estimates, stream: Stream, channel: str, from_ms: float | None, to_ms: float | None) -> Columns:
+    if (results := _results(estimates, stream, channel, from_ms, to_ms)) is None:
         return {}
     sent = np.where(results.cells["health"] == OUT_OF_RANGE, np.nan, results.measured)
     frequencies, densities = spectra.spectrum(np.hstack([sent, results.cells["estimate"]]).T, stream.config.rate_hz)
@@ -23,9 +23,9 @@ def spectrum(history: History, stream: Stream, channel: str, from_ms: float | No
 
 
 def scalogram(
-    history: History, stream: Stream, channel: str, from_ms: float | None, to_ms: float | None, max_points: int
+    estimates: Estimates, stream: Stream, channel: str, from_ms: float | None, to_ms: float | None, max_points: int
 ) -> dict[str, Any]:
-    if (results := _results(history, stream, channel, from_ms, to_ms)) is None:
+    if (results := _results(estimates, stream, channel, from_ms, to_ms)) is None:
         return {"frequency": [], "time": [], "source": [], "amplitude": []}
     firsts = np.arange(0, len(results.cells), -(-len(results.cells) // max_points))
     frequencies, amplitudes = spectra.scalogram(results.value[:, 0], stream.config.rate_hz, firsts)
@@ -38,11 +38,11 @@ def scalogram(
 
 
 def _results(
-    history: History, stream: Stream, channel: str, from_ms: float | None, to_ms: float | None
+    estimates: Estimates, stream: Stream, channel: str, from_ms: float | None, to_ms: float | None
 ) -> Results | None:
     column, (start, stop) = stream.config.column(channel), rows_between(stream, stream.cursor.first, from_ms, to_ms)
     if from_ms is None:
         start = max(start, stop - _DEFAULT_ROWS)
     if stop - start > MAX_ROWS:
         raise TooLarge(f"The range has more than {MAX_ROWS:,} rows. Narrow it.", "too_large")
-    return history.results(stream, start, stop, (column,)) if stop - start >= _FEWEST_ROWS else None
+    return estimates.results(stream, start, stop, (column,)) if stop - start >= _FEWEST_ROWS else None

@@ -10,10 +10,9 @@ from vsensor.engine.results import Integers, Results, Selection, chosen
 from vsensor.errors import NotFound
 from vsensor.recordings.filled import Filled, Heading
 from vsensor.recordings.formats.archived import times_us
-from vsensor.storage.history import History
-from vsensor.storage.records import CHUNK_ROWS, Stream
-from vsensor.storage.redis.store import pieces
+from vsensor.storage.records import CHUNK_ROWS, Stream, pieces
 from vsensor.streams.frames import LONG_GAP_ROWS
+from vsensor.streams.queries.estimates import Estimates, estimated_since
 from vsensor.streams.queries.series import rows_between
 
 _PIECE_CELLS = 2**17
@@ -23,15 +22,15 @@ class Export:
     """The rows that were final when it was made. Whatever makes it refuse is raised then, or while it is read."""
 
     def __init__(
-        self, history: History, stream: Stream, channels: Sequence[str], from_ms: float | None, to_ms: float | None
+        self, estimates: Estimates, stream: Stream, channels: Sequence[str], from_ms: float | None, to_ms: float | None
     ) -> None:
         config = stream.config
-        self._history, self._stream = History(history.store, history.folder), stream  # It keeps its own last file.
+        self._estimates, self._history, self._stream = estimates, estimates.storage.reader(), stream
         self._columns: Selection = tuple(map(config.column, dict.fromkeys(channels))) or None
         self.heading = Heading(chosen(config.channels, self._columns), config.rate_hz, zoned=True)
         self.start, self.stop = rows_between(stream, stream.cursor.first, from_ms, to_ms)
-        self._runs = history.runs(stream, self.start, self.stop) if self.start < self.stop else []
-        self.most_rows = sum(stop - start for start, stop in self._runs)  # But for short gaps between runs.
+        runs = self._history.runs(stream, self.start, self.stop)
+        self.most_rows = sum(stop - start for start, stop in runs)  # But for short gaps between runs.
         self._piece_rows = max(_PIECE_CELLS // CHUNK_ROWS // len(config.channels), 1) * CHUNK_ROWS
 
     def file_name(self) -> str:
@@ -65,6 +64,7 @@ class Export:
             yield from self._gap(end, results.index)
             yield results
             end = results.stop
+        self._check_not_deleted()
         yield from self._gap(end, self.stop)
 
     def _gap(self, start: int, stop: int) -> Iterator[Results]:
@@ -73,16 +73,13 @@ class Export:
                 yield Results.blank(end - first, len(self.heading.channels), first)
 
     def _stored(self) -> Iterator[Results]:
-        for run in self._runs:
-            for _, start, stop in pieces(*run, self._piece_rows):
-                results, has_row = self._history.stored(self._stream, start, stop, self._columns)
-                self._check_not_deleted()
-                edges = start + np.flatnonzero(np.diff(has_row, prepend=False, append=False))
-                for first, end in edges.reshape(-1, 2).tolist():
-                    yield results.between(first, end)
+        since = estimated_since(self._stream, self.start, self.stop)
+        for results in self._history.stored(self._stream, self.start, self.stop, self._columns):
+            self._check_not_deleted()
+            yield self._estimates.completed(self._stream, results, self._columns, since)
 
     def _check_not_deleted(self) -> None:
         """The rows of a deleted stream would read as an outage."""
-        found = self._history.store.load(self._stream.name)
+        found = self._estimates.storage.load(self._stream.name)
         if found is None or found.config.id != self._stream.config.id:
             raise NotFound(f"The stream {self._stream.name!r} was deleted during its export.", "unknown_stream")

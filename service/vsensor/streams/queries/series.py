@@ -2,27 +2,28 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from vsensor.engine.results import BAND_SIGMAS, HEALTHS, MEASURED, OK, SOURCES, SUSPECT, UNCHECKED, VIRTUAL, Integers
-from vsensor.errors import TooLarge, VsensorError
+from vsensor.errors import VsensorError
 from vsensor.recordings.filled import Filled
-from vsensor.storage.overview import MAX_READ_ROWS, Overview
+from vsensor.storage.overview import MAX_READ_ROWS, SIZES
 from vsensor.storage.records import Config, Stream
-from vsensor.storage.summaries import SIZES, UNSTORED, Summaries, joined, labels_of, merge, value_of
+from vsensor.storage.summaries import UNSTORED, Summaries, joined, labels_of, merge, unstored, value_of
+from vsensor.streams.queries.estimates import Estimates, estimated_since
 
 Columns = dict[str, Any]
 MAX_POINTS = 100_000
-MAX_STORED_ROWS = 2_000_000_000  # In one query: nearly four months at 200 Hz.
 _SHORT_ROWS = 8192  # A range this short is quicker to read than to look up.
 _MERGED_AT_ONCE = 2**16
 _SLACK_MS = 1e-3  # A time that we served must find its own row again, though float64 has rounded it.
 
 
 def series(
-    overview: Overview,
+    estimates: Estimates,
     stream: Stream,
     channel: str,
     from_ms: float | None,
@@ -31,18 +32,17 @@ def series(
     chart: bool = False,
 ) -> Columns:
     """The final rows between two times, both included; past `max_points` rows, one for each bucket."""
-    config, column, history = stream.config, stream.config.column(channel), overview.history
+    config, column, history = stream.config, stream.config.column(channel), estimates.storage
     start, stop = rows_between(
         stream, history.reach(stream) if from_ms is None else stream.cursor.first, from_ms, to_ms
     )
-    runs = history.runs(stream, start, stop) if start < stop else []
-    stored = np.cumsum([end - first for first, end in reversed(runs)])
-    if from_ms is None and (excess := int((stored > MAX_READ_ROWS).sum())):
-        runs, start = runs[excess:], runs[excess][0]
-    elif (stored > MAX_STORED_ROWS).any():
-        raise TooLarge(f"The range has more than {MAX_STORED_ROWS:,} stored rows. Narrow it.", "too_large")
+    runs = history.runs(stream, start, stop)
+    if from_ms is None:
+        stored = np.cumsum([end - first for first, end in reversed(runs)])
+        if excess := int((stored > MAX_READ_ROWS).sum()):
+            runs, start = runs[excess:], runs[excess][0]
     edges, size = _buckets(start, stop, max_points)
-    buckets = _filled(overview, stream, column, runs, edges, stop, size)
+    buckets = _filled(estimates, stream, column, runs, edges, stop, size)
     times, rows = config.times_ms(edges) if len(edges) else [], np.diff(edges, append=stop)
     if chart and (silent_ms := _silent_from(stream, from_ms, to_ms)) is not None:
         # Grafana draws the last row's state up to the right edge, so a stream that has stopped must end on a gap.
@@ -120,9 +120,9 @@ def rows_between(stream: Stream, start: int, from_ms: float | None, to_ms: float
 def _buckets(start: int, stop: int, most: int) -> tuple[Integers, int]:
     """Each one's first row, and the size of summary to read. Those of a long range lie on the stream's own grid."""
     width = max(-((start - stop) // most), 1)
-    if stop - start <= _SHORT_ROWS or 2 * width <= SIZES[0]:
+    size = max(each for each in SIZES if each < 2 * width)
+    if stop - start <= _SHORT_ROWS or size == 1:
         return np.arange(start, stop, width), 1
-    size = max(each for each in SIZES if each == SIZES[0] or 4 * each <= width)
     if most == 1:
         return np.array([start]), size
     width = -((start - stop) // ((most - 1) * size)) * size
@@ -130,7 +130,13 @@ def _buckets(start: int, stop: int, most: int) -> tuple[Integers, int]:
 
 
 def _filled(
-    overview: Overview, stream: Stream, column: int, runs: list[tuple[int, int]], edges: Integers, stop: int, size: int
+    estimates: Estimates,
+    stream: Stream,
+    column: int,
+    runs: list[tuple[int, int]],
+    edges: Integers,
+    stop: int,
+    size: int,
 ) -> Summaries:
     """Each bucket's summary. They are merged as they come, so that memory does not grow with the range."""
     owners, parts, covered = list[Integers](), list[Summaries](), np.zeros(len(edges), int)
@@ -140,15 +146,16 @@ def _filled(
         firsts = np.flatnonzero(np.diff(owner, prepend=-1))
         owners[:], parts[:] = [owner[firsts]], [merge(joined(parts), firsts)]
 
-    waiting = 0
-    for first, rows, found in overview.pieces(stream, column, runs, size):
+    waiting, since = 0, estimated_since(stream, int(edges[0]) if len(edges) else 0, stop)
+    read = partial(estimates.results, stream, columns=(column,), since=since)
+    for first, rows, found in estimates.storage.summaries(stream, column, runs, size, read):
         owners.append(np.searchsorted(edges, np.arange(first, first + rows * len(found), rows), "right") - 1)
         parts.append(found)
         covered[owners[-1][0] : owners[-1][-1] + 1] += rows * np.bincount(owners[-1] - owners[-1][0])
         if (waiting := waiting + len(found)) > _MERGED_AT_ONCE + len(edges):
             settle()
             waiting = 0
-    buckets = np.full(len(edges), UNSTORED)
+    buckets = unstored(len(edges))
     if parts:
         settle()
         buckets[owners[0]] = parts[0]

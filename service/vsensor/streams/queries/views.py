@@ -8,6 +8,7 @@ from vsensor.storage.clocks import ClockOffset
 from vsensor.storage.history import History
 from vsensor.storage.records import Stream
 from vsensor.streams.align.waiting import wait_rows
+from vsensor.streams.queries.estimates import Estimates
 
 Row = dict[str, Any]
 _LIVE_CELLS = 8192  # Keeps a watcher's message under the 1 MB at which common clients give up.
@@ -83,15 +84,15 @@ def _freshness(stream: Stream) -> Row:
     }
 
 
-def next_block(history: History, stream: Stream, start: int) -> tuple[Row | None, int]:
+def next_block(estimates: Estimates, stream: Stream, start: int) -> tuple[Row | None, int]:
     """The first final rows from `start` on, if there are any, and the row to ask for next. Gaps are passed over."""
     config = stream.config
-    runs = history.runs(stream, max(start, config.origin), stream.cursor.final, most=1)
+    runs = estimates.storage.runs(stream, max(start, config.origin), stream.cursor.final)
     if not runs:
         return None, start
     start, stop = runs[0]
     stop = min(stop, start + _LIVE_CELLS // len(config.channels), *(s.index for s in config.models if s.index > start))
-    results = history.results(stream, start, stop)
+    results = estimates.results(stream, start, stop)
     numbers = {"value": results.value, "measured": results.measured} | {
         k: results.cells[k] for k in ("estimate", "sigma")
     }
