@@ -85,7 +85,9 @@ def test_a_backlog_older_than_the_retention_is_merged_into_the_files_and_redis_s
         for start in range(0, 60_000, 1000):
             assert site.send(start, start + 1000, columns, data).stored == start + 1000
             most = max(most, site.store.redis.client.memory_usage(Keys.of(site.stream).log, samples=0))
-    assert most <= 24 * flush.chunk_bytes(site.stream.config)  # Though no thread archives, and the stream has 59 chunks.
+    assert most <= 24 * flush.chunk_bytes(
+        site.stream.config
+    )  # Though no thread archives, and the stream has 59 chunks.
     site.archive()
     table = pq.read_table(site.files())
     assert_array_equal(table["index"], range(len(table)))

@@ -123,6 +123,14 @@ def test_frames_are_refused_while_redis_is_away_or_full_and_service_resumes(frag
     assert "noeviction" in vsensor("serve", "--redis", server.url, "--port", 0, fails=True)
 
 
+@pytest.mark.parametrize("rows", [1500, 9000], ids=["on the event loop", "in a thread"])
+def test_a_commit_of_several_entries_goes_on_after_redis_was_paused(fragile, rows):
+    server, service = fragile
+    assert post(service, 0, 100).is_success
+    server("CLIENT", "PAUSE", 300, "WRITE")
+    assert service.ok("POST", "streams/s/samples", frame(vibration(rows).round(), 100))["stored"] == 100 + rows
+
+
 def test_the_client_keeps_a_frame_until_it_is_acknowledged_or_refused_for_good(fragile):
     server, service = fragile
     with Gateway(Client(service.url), "s", NAMES, patience=0.2, ahead=1) as gateway:

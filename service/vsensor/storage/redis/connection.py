@@ -15,18 +15,26 @@ from redis.retry import Retry
 
 from vsensor.errors import Unavailable, VsensorError
 from vsensor.storage.redis.cluster import run_replicated
-from vsensor.storage.redis.transactions import Call, Command, Restarted, exchange, outcome, packed, wrapped
+from vsensor.storage.redis.transactions import (
+    TIMEOUT_S,
+    Call,
+    Command,
+    Restarted,
+    exchange,
+    exchange_soon,
+    outcome,
+    wrapped,
+)
 
 Replies = list[Any] | Unavailable | None
 logger = logging.getLogger(__name__)
-_TIMEOUT_S = 10
 _NEARLY_FULL = 0.8
 _FAILURES = redis.RedisError, RedisClusterException
 
 
 def connect(url: str, kind: Any = redis.Redis, **options: Any) -> Any:
     """A client that never retries: a command whose reply was lost may have run, and only the sender can judge."""
-    options |= {"retry": Retry(NoBackoff(), 0), "socket_connect_timeout": 3, "socket_timeout": _TIMEOUT_S}
+    options |= {"retry": Retry(NoBackoff(), 0), "socket_connect_timeout": 3, "socket_timeout": TIMEOUT_S}
     try:
         return kind.from_url(url, protocol=2, **options)
     except ValueError as error:  # Its text may quote a part of the password.
@@ -104,19 +112,12 @@ class Redis:
         """The same for one task of the event loop. Handing a frame to a thread would cost more than storing it."""
         if self.is_cluster:
             return await asyncio.to_thread(self.transact, calls, epoch)
-        commands, replies = _together(calls), list[Any]()
         try:
-            async with asyncio.timeout(_TIMEOUT_S):
+            async with asyncio.timeout(TIMEOUT_S):
                 connection = await self._loop_connection()
                 if epoch != self.epoch:
                     return [None] * len(calls)
-                await connection.send_packed_command(packed(commands), check_health=False)
-                while len(replies) < len(commands):
-                    try:
-                        replies.append(await connection.read_response())
-                    except redis.ResponseError as refusal:
-                        replies.append(refusal)
-            return _shared_out(calls, replies)
+                return _shared_out(calls, await exchange_soon(connection, _together(calls)))
         except (redis.RedisError, TimeoutError) as error:
             await self.close_on_loop()  # Or the next call would get the replies that are left.
             raise unavailable(error if str(error) else TimeoutError("it does not answer")) from error
