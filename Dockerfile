@@ -1,4 +1,4 @@
-ARG PYTHON_IMAGE=docker.io/library/python:3.12-slim-bookworm
+ARG PYTHON_IMAGE=docker.io/library/python:3.14-slim-bookworm
 
 FROM ${PYTHON_IMAGE} AS build
 RUN python3 -m venv /opt/vsensor

@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 # The tests start hundreds of processes, and each would compile every module that it imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -16,7 +16,7 @@ lint: .venv/has-all
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	npx --yes @biomejs/biome@2.6.12 ci --colors=off --error-on-warnings service/vsensor/dashboard
+	npx --yes @biomejs/biome@2.6.13 ci --colors=off --error-on-warnings service/vsensor/dashboard
 
 endure: .venv/has-all
 	$(BIN)/pytest -q -m long

@@ -47,4 +47,8 @@ def release(folder):
     source = subprocess.check_output(["git", "archive", "3efd257"], cwd=Path(__file__).parents[1])
     with tarfile.open(fileobj=io.BytesIO(source)) as archive:
         archive.extractall(folder, filter="data")
-    return os.environ | {"PYTHONPATH": f"{folder / 'service'}{os.pathsep}{folder / 'training'}"}
+    needs = "rainflow", "uvicorn==0.58.*"  # What it needs and the present release does not.
+    install = [sys.executable, "-m", "pip", "install", "-qq", "--no-deps", "--target", folder / "needs", *needs]
+    subprocess.run(install, check=True)
+    paths = (str(folder / part) for part in ("service", "training", "needs"))
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}

@@ -12,8 +12,8 @@ import numpy as np
 import redis.asyncio
 import uvicorn
 from fastapi import FastAPI, WebSocket
-
 from vsensor.api.protocols import uvicorn_options
+
 from vsensor.models.card import Card
 from vsensor.models.sessions import open_graph
 

@@ -83,7 +83,7 @@ class Client:
         try:
             error = json.loads(body)["error"]
             return (Unavailable if error.get("retryable") else VsensorError)(error["message"], error["code"])
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except ValueError, LookupError, TypeError, AttributeError:
             stranger = self.unreachable(f"what answered {status} is not vsensor")
             return stranger if status >= 500 else VsensorError(str(stranger), stranger.code)  # A proxy's 502 may pass.
 

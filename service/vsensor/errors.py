@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
-
-_Options = TypeVar("_Options", bound="BaseModel")
 
 
 class VsensorError(Exception):
@@ -63,7 +61,7 @@ def option_fault(faults: Sequence[Mapping[str, Any]]) -> str:
     return f"--{flag} cannot be {str(fault['input'])[:80]!r}: {cause[0].lower()}{cause[1:]}."
 
 
-def validated(model: type[_Options], options: Mapping[str, Any]) -> _Options:
+def validated[Options: "BaseModel"](model: type[Options], options: Mapping[str, Any]) -> Options:
     from pydantic import ValidationError  # Here, since `vsensor --help` has no need of it.
 
     try:

@@ -67,7 +67,7 @@ class Batcher:
     work in a thread. Their stream's later frames follow them until that batcher has caught up.
     """
 
-    def __init__(self, ingest: Ingest, slow: "Batcher | None" = None, bulk: "Batcher | None" = None) -> None:
+    def __init__(self, ingest: Ingest, slow: Batcher | None = None, bulk: Batcher | None = None) -> None:
         self._ingest, self._slow, self._bulk = ingest, slow, bulk
         self.thread = ThreadPoolExecutor(1, "vsensor-batcher")
         self.load: dict[str, int] = {}  # The bytes of each stream that has a job here, plus one for each job.

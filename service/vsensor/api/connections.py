@@ -19,7 +19,7 @@ from vsensor.streams.frames import MAX_FRAME_BYTES
 _PING_S, _SILENCE_S = 20, 40  # Telegraf hangs up after 30 s without a ping.
 _CONTROL_BYTES = 131  # The most that a socket's ping or pong has. No route ever receives those.
 _unread = Budget()  # What all connections have received, and not yet given to a route.
-_open: set["_Guard"] = set()
+_open: set[_Guard] = set()
 
 
 def uvicorn_options(max_connections: int) -> dict[str, Any]:

@@ -59,7 +59,7 @@ class _State(Collector):
                 gauges[name].add_metric(labels, value)
             self._service.check()
             gauges["ready"].add_metric([], 1)
-        except (VsensorError, OSError):
+        except VsensorError, OSError:
             gauges["ready"].add_metric([], 0)
         yield from gauges.values()
 

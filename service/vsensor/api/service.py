@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import TypeVar
 
 from vsensor.api.batcher import Answer, Batcher, Job
 from vsensor.api.limits import Budget
@@ -20,7 +19,6 @@ from vsensor.streams.ingest import Ingest
 from vsensor.streams.queries.estimates import Estimates
 from vsensor.streams.revision import Reviser
 
-T = TypeVar("T")
 _RESCAN_S, _LAST_WRITES_S = 1, 5
 
 
@@ -59,7 +57,7 @@ class Service:
                 raise Unavailable(str(error), error.code) from error
             raise
 
-    async def change(self, stream: str, action: Callable[[], T]) -> T:
+    async def change[T](self, stream: str, action: Callable[[], T]) -> T:
         """Run an operator's change between two batches, so that this process's own frames do not starve it."""
         batcher = next((batcher for batcher in reversed(self._batchers) if stream in batcher.load), self._batchers[0])
         async with batcher.busy:

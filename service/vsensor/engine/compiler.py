@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from functools import cache, wraps
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import platformdirs
@@ -14,26 +14,25 @@ from numba.core import event
 
 # One element of a structured array. Compiled code reads and writes its fields as attributes.
 Record = Any
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 logger = logging.getLogger(__name__)
 
 
-def compiled(function: _Function) -> _Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """For a function that makes no array. It then counts no references to arrays, which would cost more than a row."""
     return _compile(function, _nrt=False)
 
 
-def compiled_sums(function: _Function) -> _Function:
+def compiled_sums[Function: Callable[..., Any]](function: Function) -> Function:
     """The same, but a sum may be split over a vector's lanes. NaN keeps its meaning."""
     return _compile(function, _nrt=False, fastmath={"reassoc", "contract"})
 
 
-def allocating(function: _Function) -> _Function:
+def allocating[Function: Callable[..., Any]](function: Function) -> Function:
     """For a compiled function that makes arrays."""
     return _compile(function, _nrt=True)
 
 
-def entry_point(function: _Function) -> _Function:
+def entry_point[Function: Callable[..., Any]](function: Function) -> Function:
     """For a compiled function that Python calls for every frame, always with arrays of the same dtypes and layouts.
 
     Their types are looked up at the first call alone, since that takes longer than most of these functions do.
@@ -47,10 +46,10 @@ def entry_point(function: _Function) -> _Function:
             machine_code = cast(Any, function).compile(tuple(map(numba.typeof, arguments)))
         return machine_code(*arguments)
 
-    return cast(_Function, call)
+    return cast(Function, call)
 
 
-def _compile(function: _Function, **options: Any) -> _Function:
+def _compile[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
     options.setdefault("fastmath", False)  # Or it would take the setting of whichever function first calls it.
     dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
     if folder := cache_folder():
@@ -59,7 +58,7 @@ def _compile(function: _Function, **options: Any) -> _Function:
         usual, config.CACHE_DIR = config.CACHE_DIR, str(folder)
         dispatcher.enable_caching()
         config.CACHE_DIR = usual
-    return cast(_Function, dispatcher)
+    return cast(Function, dispatcher)
 
 
 @cache

@@ -59,7 +59,7 @@ class Journal:
     quiet_until: int | None = None  # Before this row, only a change of state can change an episode.
 
     @classmethod
-    def new(cls, channels: int) -> "Journal":
+    def new(cls, channels: int) -> Journal:
         return cls([OK] * channels + [_CLEAR] * len(ALERTS))
 
     @property
@@ -78,7 +78,7 @@ class Journal:
             return DISABLED
         return max((each.fault for each in self.episodes if each.column == column and each.is_open), default=OK)
 
-    def after(self, outcome: Outcome, card: Card) -> tuple["Journal", list[Entry]]:
+    def after(self, outcome: Outcome, card: Card) -> tuple[Journal, list[Entry]]:
         """The journal at the end of the next rows, and what they add to the log."""
         states = np.concatenate([outcome.cells["health"], outcome.findings[:, -len(ALERTS) :]], axis=1)
         is_unchanged = states.tobytes() == bytes(self.states) * len(states)

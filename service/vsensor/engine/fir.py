@@ -123,7 +123,7 @@ class FilterBank:
                 self._solved[references] = found
         return found
 
-    def without_solving(self) -> "FilterBank":
+    def without_solving(self) -> FilterBank:
         """The same filters, for a caller that cannot wait for a new one: it gets `MustWait`."""
         bank = copy.copy(self)
         bank._may_solve = False

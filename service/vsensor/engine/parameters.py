@@ -83,7 +83,7 @@ class Parameters(NamedTuple):
     shares: Floats  # (channel, target): how much of each filter rests on each channel, with every reference.
 
     @classmethod
-    def of(cls, card: Card, finds_faults: bool, handicaps: Floats, shares: Floats) -> "Parameters":
+    def of(cls, card: Card, finds_faults: bool, handicaps: Floats, shares: Floats) -> Parameters:
         filters = card.filters
         settings = np.zeros(1, SETTINGS)
         settings["lookahead"] = card.lookahead

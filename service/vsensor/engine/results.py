@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,6 @@ Records = NDArray[Any]  # A structured array.
 Mode = Literal["auto", "virtual", "measured"]
 Selection = tuple[int, ...] | None  # Some of a stream's channels, by their places.
 ALL: Selection = None
-_Item = TypeVar("_Item")
 
 # The codes are stored and sent, so they never change. Zero is "missing" in both lists: memory that
 # was never written claims nothing. Sources run from worst to best.
@@ -30,7 +29,7 @@ CELL = np.dtype([("estimate", "<f4"), ("sigma", "<f4"), ("source", "u1"), ("heal
 PACKED_CELL = np.dtype(f"V{CELL.itemsize}")  # A view to copy cells by, since fields copy slowly.
 
 
-def chosen(items: Sequence[_Item], columns: Selection) -> Sequence[_Item]:
+def chosen[Item](items: Sequence[Item], columns: Selection) -> Sequence[Item]:
     """Of one item for each channel."""
     return items if columns is None else [items[column] for column in columns]
 
@@ -51,7 +50,7 @@ class Results:
     cells: Records
 
     @classmethod
-    def blank(cls, rows: int, channels: int, index: int = 0) -> "Results":
+    def blank(cls, rows: int, channels: int, index: int = 0) -> Results:
         """Rows of which nothing is known."""
         cell = np.array((np.nan, np.nan, MISSING, MISSING), CELL)
         return cls(index, np.full((rows, channels), _NAN), np.full((rows, channels), cell))
@@ -76,7 +75,7 @@ class Results:
             fields = {name: np.ascontiguousarray(cells[name]) for name in CELL.names or ()}
             yield served_value(fields["source"], fields["estimate"], measured), measured, fields
 
-    def between(self, start: int, stop: int) -> "Results":
+    def between(self, start: int, stop: int) -> Results:
         rows = slice(start - self.index, stop - self.index)
         return Results(start, self.measured[rows], self.cells[rows])
 
@@ -89,14 +88,14 @@ class Outcome(Results):
     findings: Flags  # (time, channel + alert): which channels disagree with their neighbours, and which alerts hold.
     reasons: dict[tuple[int, int], str]  # By the row at which one of those changes, and its place among them.
 
-    def since(self, row: int) -> "Outcome":
+    def since(self, row: int) -> Outcome:
         rows = slice(row - self.index, None)
         return Outcome(
             row, self.measured[rows], self.cells[rows], self.quality[rows], self.findings[rows], self.reasons
         )
 
     @classmethod
-    def joined(cls, parts: Sequence["Outcome"]) -> "Outcome":
+    def joined(cls, parts: Sequence[Outcome]) -> Outcome:
         return cls(
             parts[0].index,
             np.concatenate([part.measured for part in parts]),

@@ -56,7 +56,7 @@ class Scratch(NamedTuple):
     residuals: Records
 
     @classmethod
-    def new(cls, experts: int, channels: int) -> "Scratch":
+    def new(cls, experts: int, channels: int) -> Scratch:
         return cls(
             progress=np.array([(-1, 2**62)], PROGRESS),
             healthy=np.zeros(channels, bool),

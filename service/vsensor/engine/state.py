@@ -123,7 +123,7 @@ class State:
     filter: Filter | None = None  # The one that was used last.
 
     @classmethod
-    def new(cls, card: Card, first_row: int, first_result: int) -> "State":
+    def new(cls, card: Card, first_row: int, first_result: int) -> State:
         channels, experts = len(card.channels), card.filters.experts
         delay_line = card.history + card.lookahead, channels
         stored = Stored(
@@ -154,7 +154,7 @@ class State:
         return cls(stored, Scratch.new(experts, channels))
 
     @classmethod
-    def from_bytes(cls, card: Card, content: bytes) -> "State":
+    def from_bytes(cls, card: Card, content: bytes) -> State:
         state = cls.new(card, 0, 0)
         if not content.startswith(FORMAT) or len(content) != len(bytes(state)):
             raise ValueError("the engine's state does not have the layout of the stream's model")

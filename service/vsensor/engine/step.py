@@ -54,7 +54,7 @@ class Engine:
         self._cnns = [Cnn(card, network, graph) for network, graph in networks if network.is_served]
 
     @cached_property
-    def without_solving(self) -> "Engine":
+    def without_solving(self) -> Engine:
         """The same engine, but a set of failures that is new raises `MustWait`, and the state must be thrown away."""
         engine = copy.copy(self)
         engine.bank = self.bank.without_solving()

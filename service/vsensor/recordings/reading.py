@@ -41,5 +41,5 @@ class ReadingOptions(BaseModel):
 class Reading(ReadingOptions):
     wanted: list[str] = []  # A model's channels, which choose among a file's groups.
 
-    def wanting(self, names: Collection[str]) -> "Reading":
+    def wanting(self, names: Collection[str]) -> Reading:
         return self.model_copy(update={"wanted": list(names)})

@@ -27,7 +27,7 @@ class Recording:
     is_in_memory: bool = False
 
     @classmethod
-    def of(cls, source: Source) -> "Recording":
+    def of(cls, source: Source) -> Recording:
         whole = Piece.joined([piece._replace(times=None, texts=None) for piece in source.pieces()])
         length = whole.rows[-1] + 1
         data = on_rows(whole.rows, whole.values, length)
@@ -39,7 +39,7 @@ class Recording:
     def names(self) -> list[str]:
         return [channel.name for channel in self.channels]
 
-    def only(self, names: Sequence[str]) -> "Recording":
+    def only(self, names: Sequence[str]) -> Recording:
         columns = [self.names.index(name) for name in names]
         return replace(self, data=self.data[:, columns], channels=[self.channels[column] for column in columns])
 
@@ -59,6 +59,6 @@ class Recording:
             return any(span.first < own.end and own.first < span.end for span in spans)
         return self.sha256() in {file.sha256 for file in known}
 
-    def trusted(self) -> "Recording":
+    def trusted(self) -> Recording:
         """With a gap for each sample that the file says was not `ok`."""
         return self if self.sound is None else replace(self, data=np.where(self.sound, self.data, np.nan), sound=None)

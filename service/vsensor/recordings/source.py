@@ -30,11 +30,11 @@ class Piece(NamedTuple):
     texts: NDArray[Any] | None = None  # The stamps as they were written.
     sound: Flags | None = None  # In a file of results, the samples that were `ok`.
 
-    def part(self, rows: slice) -> "Piece":
+    def part(self, rows: slice) -> Piece:
         return Piece._make(None if array is None else array[rows] for array in self)
 
     @classmethod
-    def joined(cls, pieces: Sequence["Piece"]) -> "Piece":
+    def joined(cls, pieces: Sequence[Piece]) -> Piece:
         return cls._make(None if arrays[0] is None else np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
 
 

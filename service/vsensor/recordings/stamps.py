@@ -122,7 +122,7 @@ def _each(convert: Callable[[str], int], stamps: Sequence[str], place: Place) ->
     for at, stamp in enumerate(stamps):
         try:
             parsed.append(convert(stamp))
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             raise ValueError(
                 f"{place(at)} has {stamp[:40]!r} for the time. Write seconds, or dates like 2024-05-31 14:00:00.010."
             ) from None

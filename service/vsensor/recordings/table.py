@@ -42,7 +42,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, names: list[str], units: list[str], columns: Sequence[Column], rate_hz: float | None) -> "Table":
+    def of(cls, names: list[str], units: list[str], columns: Sequence[Column], rate_hz: float | None) -> Table:
         rows, step = len(columns[0]), piece_rows(len(columns))
         batches = [Batch([c[at : at + step] for c in columns], row_place(at)) for at in range(0, rows, step)]
         return cls(names, units, lambda: iter(batches), rows, rate_hz)

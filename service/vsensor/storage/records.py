@@ -38,7 +38,7 @@ class ModelSpan(BaseModel):
     valid: list[tuple[float, float] | None]  # Each channel's declared range, by which a late sample is judged.
 
     @classmethod
-    def of(cls, index: int, name: str, card: Card) -> "ModelSpan":
+    def of(cls, index: int, name: str, card: Card) -> ModelSpan:
         valid = [sensor.valid for sensor in card.sensors]
         return cls(index=index, name=name, version=card.version, band_hz=card.band_hz, valid=valid)
 
@@ -98,7 +98,7 @@ class Config(BaseModel):
     def mode(self, column: int) -> Mode:
         return next((override.mode for _, override in reversed(self.modes) if override.column == column), "auto")
 
-    def with_offset(self, names: Iterable[str], offset: ClockOffset, row: int, by_operator: bool) -> "Config":
+    def with_offset(self, names: Iterable[str], offset: ClockOffset, row: int, by_operator: bool) -> Config:
         """With a new offset for some channels' frames from a row on."""
         offsets, earlier = self.offsets.copy(), self.earlier_offsets.copy()
         for name in names:
@@ -158,10 +158,10 @@ class Cursor:
     revising: Revising | None = None
 
     @classmethod
-    def parse(cls, fields: dict[str, Any]) -> "Cursor":
+    def parse(cls, fields: dict[str, Any]) -> Cursor:
         return _CURSOR.validate_python(fields)
 
-    def copy(self) -> "Cursor":
+    def copy(self) -> Cursor:
         return Cursor(
             *(self.first, self.final, self.ends.copy(), self.journal, self.heard_ms, self.stamps, self.lag),
             *(self.clocks, self.refusals, self.refused_runs, self.held, self.sightings),

@@ -115,7 +115,7 @@ class ArchiveScheduler:
                 self._on_visit(stream)
                 self._move(stream, memo, haste, everything)
             memo.complaint = ""
-        except (Overtaken, BlockingIOError):  # Another process is at work on it.
+        except Overtaken, BlockingIOError:  # Another process is at work on it.
             self._crowded.discard(name)
         except Unavailable:
             raise

@@ -16,7 +16,7 @@ _WEIGHTINGS = (0, 0.5)
 class Adaptive(Linear):
     name = "adaptive"
 
-    def fit(self, dataset: "Dataset", progress: Progress) -> "Fitted":
+    def fit(self, dataset: Dataset, progress: Progress) -> Fitted:
         from vsensor_training.fir.experts import choose_experts, with_regularised_expert
         from vsensor_training.fir.tuning import tune, without_harmful_references
 

@@ -58,14 +58,14 @@ class Kind(BaseModel):
     seed: Seed = 0
 
     @abstractmethod
-    def fit(self, dataset: "Dataset", progress: Progress) -> "Fitted": ...
+    def fit(self, dataset: Dataset, progress: Progress) -> Fitted: ...
 
-    def targets_in(self, dataset: "Dataset") -> list[int]:
+    def targets_in(self, dataset: Dataset) -> list[int]:
         named, references = dataset.columns(self.target, "--target"), self.references_in(dataset)
         moving = [column for column, moves in enumerate(dataset.moving) if moves]
         return named or [column for column in moving if column not in references] or moving
 
-    def references_in(self, dataset: "Dataset") -> list[int]:
+    def references_in(self, dataset: Dataset) -> list[int]:
         return dataset.columns(self.references, "--references")
 
 

@@ -34,7 +34,7 @@ class CwtCnn(NetworkKind):
     no_cwt: bool = False
     """Give it zeros in place of the wavelet bands."""
 
-    def design(self, dataset: "Dataset", lookahead: int) -> "CwtDesign":
+    def design(self, dataset: Dataset, lookahead: int) -> CwtDesign:
         if len(self.references_in(dataset)) not in (0, 2) or dataset.moving.sum() < 3:
             raise VsensorError("cwt-cnn takes exactly two references. Name two, or none to have them chosen.")
         return CwtDesign(dataset.rate_hz, checked_band(self.band, dataset.rate_hz), lookahead, not self.no_cwt)

@@ -15,10 +15,10 @@ class Linear(Kind):
     band: Band | None = None
     """LO:HI: estimate only these Hz."""
 
-    def fit(self, dataset: "Dataset", progress: Progress) -> "Fitted":
+    def fit(self, dataset: Dataset, progress: Progress) -> Fitted:
         return self._linear_fit(dataset, progress).calibrated()
 
-    def _linear_fit(self, dataset: "Dataset", progress: Progress) -> "FilterFit":
+    def _linear_fit(self, dataset: Dataset, progress: Progress) -> FilterFit:
         from vsensor_training.fir.fitting import FilterFit
 
         band_hz = checked_band(self.band, dataset.rate_hz)

@@ -28,9 +28,9 @@ class NetworkKind(Kind):
     """Stop after this many steps with no gain. By default, a quarter of the steps."""
 
     @abstractmethod
-    def design(self, dataset: "Dataset", lookahead: int) -> Design: ...
+    def design(self, dataset: Dataset, lookahead: int) -> Design: ...
 
-    def fit(self, dataset: "Dataset", progress: Progress) -> "Fitted":
+    def fit(self, dataset: Dataset, progress: Progress) -> Fitted:
         from vsensor_training.fir.fitting import FilterFit, lookahead_of
         from vsensor_training.networks.references import choose_references
 

@@ -39,7 +39,7 @@ class ResponseCnn(NetworkKind):
     """h."""
     activation: Literal["tanh", "sigmoid", "relu"] = "tanh"
 
-    def design(self, dataset: "Dataset", lookahead: int) -> "ResponseDesign":
+    def design(self, dataset: Dataset, lookahead: int) -> ResponseDesign:
         return ResponseDesign(self, lookahead)
 
 

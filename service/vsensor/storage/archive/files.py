@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from vsensor.recordings.formats import archived
 from vsensor.storage.records import ABSENT, NULL, Bits, Stream
 
 _TIMES = "time", "start"  # Of an event: milliseconds in the API, and microseconds in a file.
-_Content = TypeVar("_Content")
 
 
 class RowFiles:
@@ -50,7 +49,7 @@ class RowFiles:
         return indexes, bits, results.cells
 
 
-def if_there(read: Callable[[], _Content], path: Path) -> _Content | None:
+def if_there[Content](read: Callable[[], Content], path: Path) -> Content | None:
     """What is read of a file of rows, or None if there is none. Raises `Conflict` if it is damaged."""
     try:
         return read()

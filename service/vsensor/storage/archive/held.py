@@ -31,6 +31,6 @@ def read_held(path: Path) -> tuple[tuple[str, ...], Floats] | None:
 
     try:
         table = pyarrow.parquet.ParquetFile(path, page_checksum_verification=True).read(use_threads=False)
-    except (pa.ArrowException, OSError):
+    except pa.ArrowException, OSError:
         return None
     return tuple(table.column_names), np.column_stack([column.to_numpy() for column in table.columns])

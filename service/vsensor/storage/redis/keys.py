@@ -23,10 +23,10 @@ class Keys(NamedTuple):
 
     @classmethod
     @lru_cache(maxsize=4096)
-    def named(cls, name: str, stream_id: str) -> "Keys":
+    def named(cls, name: str, stream_id: str) -> Keys:
         """With the id in a key, whoever knew a deleted stream cannot meet the rows of a new one of that name."""
         return cls(*(key(name, part) for part in ("state", "events", f"{stream_id}:log", f"{stream_id}:spans")))
 
     @classmethod
-    def of(cls, stream: Stream) -> "Keys":
+    def of(cls, stream: Stream) -> Keys:
         return cls.named(stream.name, stream.config.id)

@@ -36,7 +36,7 @@ class Head(NamedTuple):
     cursor: Cursor
 
     @classmethod
-    def parse(cls, entry_id: bytes, fields: dict[bytes, bytes]) -> "Head":
+    def parse(cls, entry_id: bytes, fields: dict[bytes, bytes]) -> Head:
         head = orjson.loads(fields[b"head"])
         spans = tuple(Span(*span) for span in head["open_spans"])
         return cls(int(entry_id.partition(b"-")[0]), head["configured"], spans, Cursor.parse(head["cursor"]))

@@ -49,7 +49,7 @@ class Manifest(BaseModel):
         return {first for first in last if first not in self.saved or self.saved[first].revision < last[first]}
 
     @classmethod
-    def parse(cls, stored: bytes | None) -> "Manifest | None":
+    def parse(cls, stored: bytes | None) -> Manifest | None:
         return cls.model_validate_json(stored) if stored else None
 
 

@@ -207,7 +207,7 @@ class Store:
                     migrate(self.redis, name)
             except Conflict as error:
                 found[name] = error
-            except (ValueError, LookupError, TypeError):
+            except ValueError, LookupError, TypeError:
                 found[name] = _damaged(name)
 
         epoch = self.redis.epoch
