@@ -23,7 +23,7 @@ endure: .venv/has-all
 	$(BIN)/python benchmarks/soak.py
 
 bench: .venv/has-all
-	status=0; for name in serving wavelets polling startup backfill export; do \
+	status=0; for name in serving wavelets polling year startup backfill export; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 # The hyperparameters are the papers'; the steps are fewer.

@@ -16,19 +16,21 @@ import numpy as np
 import psutil
 import redis
 
-from harness import COMMAND
+from harness import COMMAND, release
 from peers import triton
 from vsensor.storage.redis.embedded import embedded_server
 from vsensor.streams.frames import Frame
 from vsensor.wire import binary
 
+SERVICES = "vsensor", "0.1.0"
+START_MS = 1_717_164_000_000
 PEERS = Path(__file__).with_name("peers")
 
 
 class Case(NamedTuple):
     """A recording in which one channel has failed, and the engine's estimate of that over the whole."""
 
-    model: Path
+    models: list  # The bundles' names. Streams take them in turn.
     card: object
     samples: np.ndarray
     failed: str
@@ -44,22 +46,24 @@ class Build(NamedTuple):
 
 
 @contextmanager
-def server(kind, model, streams):
-    """Yields its port, a reader of the CPU seconds of all its processes, and its folder."""
+def server(kind, models, streams):
+    """On a folder of bundles. Yields its port, a reader of the CPU seconds of all its processes, and its folder."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with ExitStack() as stack:
         folder, environment, roots = Path(stack.enter_context(tempfile.TemporaryDirectory())), {}, []
+        bundles = sorted(models.iterdir())
         if kind == "triton":
-            command, environment = triton.command(model / "network-0.onnx", folder, port, streams)
+            command, environment = triton.command(bundles, folder, port, streams)
         elif kind == "echo":
             command = [sys.executable, PEERS / "echo.py", port]
-        elif kind == "vsensor":
-            command = [*COMMAND, "serve", "--models", model, "--data", folder, "--port", port]
+        elif kind in SERVICES:
+            command = [*COMMAND, "serve", "--models", models, "--data", folder, "--port", port]
+            environment = release(folder / "release") if kind == "0.1.0" else {}
         else:
             with redis.Redis.from_url(url := stack.enter_context(embedded_server(folder))) as store:
                 roots.append(psutil.Process(store.info()["process_id"]))
-            command = [sys.executable, PEERS / "plain.py", model, url, port]
+            command = [sys.executable, PEERS / "plain.py", bundles[0], url, port]
         environment = os.environ | environment | {"OPENBLAS_NUM_THREADS": "1"}
         process = stack.enter_context(
             subprocess.Popen([*map(str, command)], stdout=subprocess.DEVNULL, env=environment)
@@ -72,9 +76,11 @@ def server(kind, model, streams):
 
 
 def _cpu_seconds(process):
+    """Its own time is read from its clock, which is finer than the system's ticks."""
     try:
-        return sum(process.cpu_times()[:4]) + sum(map(_cpu_seconds, process.children()))
-    except psutil.NoSuchProcess:  # Redis rewrites its files in a child, whose time passes to it.
+        own = time.clock_gettime((~process.pid << 3) | 2)
+        return own + sum(process.cpu_times()[2:4]) + sum(map(_cpu_seconds, process.children()))
+    except psutil.NoSuchProcess, OSError:  # Redis rewrites its files in a child, whose time passes to it.
         return 0
 
 
@@ -87,6 +93,17 @@ def _json(case, at, rows):
     columns = zip(case.card.names, case.samples[at : at + rows].T.astype(str).tolist(), strict=True)
     samples = ",".join(f'"{name}":[{",".join(values).replace("nan", "null")}]' for name, values in columns)
     return f'{{"index":{at},"samples":{{{samples}}}}}'
+
+
+def _lines(case, at, rows):
+    """A dead channel has no field."""
+    lines = []
+    for row, values in enumerate(case.samples[at : at + rows].astype(str).tolist(), at):
+        fields = ",".join(
+            f"{name}={value}" for name, value in zip(case.card.names, values, strict=True) if value != "nan"
+        )
+        lines.append(f"rig {fields} {START_MS * 10**6 + round(row * 1e9 / case.card.rate_hz)}")
+    return "\n".join(lines)
 
 
 def _from_binary(case, reply):
@@ -123,15 +140,17 @@ def _from_tensor(case, reply):
     )
 
 
-_SOCKET, _REST = "/v1/streams/{}/ingest", "/v1/streams/{}/samples"
+_SOCKET, _REST = "/v1/streams/{stream}/ingest", "/v1/streams/{stream}/samples"
 BUILDS = {
     "binary socket": Build("vsensor", _SOCKET, _binary, _from_binary),
     "JSON socket": Build("vsensor", _SOCKET, _json, _from_json),
     "binary REST": Build("vsensor", _REST, _binary, _from_binary, lambda _: "Content-Type: application/octet-stream"),
     "JSON REST": Build("vsensor", _REST, _json, _from_json, lambda _: "Content-Type: application/json"),
+    "line protocol": Build("vsensor", "/api/v2/write?bucket={stream}", _lines, None, lambda _: "Accept: */*"),
+    "0.1.0": Build("0.1.0", _SOCKET, _binary, _from_binary),
     "Triton": Build(
         "triton",
-        "/v2/models/beam/infer",
+        "/v2/models/{model}/infer",
         _tensor,
         _from_tensor,
         lambda body: f"Inference-Header-Content-Length: {body.index(b'true}}') + 6}",

@@ -4,6 +4,7 @@ import shutil
 import pytest
 from hypothesis import settings
 
+from servers import Server
 from support import ENVIRONMENT, Service, data_of, regimes, save, vibration, vsensor, wander
 from vsensor.models import bundle
 from vsensor.settings import SHIPPED_MODELS
@@ -59,6 +60,13 @@ def odd_model(tmp_path_factory):
 def redis_url(tmp_path_factory):
     with embedded_server(tmp_path_factory.mktemp("redis")) as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def unserved_redis(tmp_path_factory):
+    """One on which no service archives or revises behind a test's back."""
+    with Server(tmp_path_factory.mktemp("unserved") / "redis", appendonly="no") as server:
+        yield server.url
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,6 @@
 """The plain build, as a yardstick: JSON frames, Redis lists for the window, and a window for each row.
 
-It runs the same graph on the same uvicorn and Redis settings as the service, for one failed channel and nothing else.
+It runs the same graph on the same server and Redis settings as the service, for one failed channel and nothing else.
 
 Usage: plain.py BUNDLE REDIS_URL PORT
 """
@@ -12,7 +12,6 @@ import numpy as np
 import redis.asyncio
 import uvicorn
 from fastapi import FastAPI, WebSocket
-from vsensor.api.protocols import uvicorn_options
 
 from vsensor.models.card import Card
 from vsensor.models.sessions import open_graph
@@ -49,4 +48,4 @@ async def ingest(socket: WebSocket, stream: str):
         await socket.send_json({"index": frame["index"], "channels": {network.target: {"value": values}}})
 
 
-uvicorn.run(app, port=port, **uvicorn_options(2000))
+uvicorn.run(app, port=port, ws_per_message_deflate=False, log_level="warning")

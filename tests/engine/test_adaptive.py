@@ -128,15 +128,15 @@ def test_a_band_restricts_the_estimate_and_everything_says_so(tmp_path, redis_ur
         assert service.ok("PUT", "streams/banded", {"model": "model"})["band_hz"] == [8, 16]
 
 
-def test_solving_for_22_failures_of_66_holds_up_no_other_stream(tmp_path, redis_url, monkeypatch):
+def test_solving_for_22_failures_of_66_holds_up_no_other_stream(tmp_path, unserved_redis, monkeypatch):
     rng = np.random.default_rng(0)
     data = (vibration(4500) @ rng.normal(size=(4, 66)) + 0.05 * rng.normal(size=(4500, 66))).astype(np.float32)
     names = tuple(trained(tmp_path, data[:4000], options=["--kind", "linear", "--lookahead", 1]).card.names)
     broken = data[4000:].copy()
     broken[:, ::3] = np.nan
-    service = InProcess(Settings(ServiceOptions(), tmp_path / "model", tmp_path / "data", redis_url, None, None))
+    service = InProcess(Settings(ServiceOptions(), tmp_path / "model", tmp_path / "data", unserved_redis, None, None))
     for stream in ("solving", "sound"):
-        control.put_stream(service.store, stream, "model", service.models["model"], 10_000)
+        control.put_stream(service.storage, stream, "model", service.models["model"], 10_000)
     released, solve = threading.Event(), fir.solve
     monkeypatch.setattr(fir, "solve", lambda *arguments: released.wait(30) and solve(*arguments))
 

@@ -26,7 +26,6 @@ from vsensor.recordings import read
 from vsensor.recordings.formats import archived
 from vsensor.storage import flush
 from vsensor.storage.archive import files as archive_files
-from vsensor.storage.redis.keys import Keys
 from vsensor.streams import control
 from vsensor.streams.frames import Frame
 from vsensor.streams.queries import series
@@ -41,13 +40,13 @@ def Site(parts, name=None):
 
 
 @pytest.fixture(scope="module")
-def parts(models, redis_url, tmp_path_factory):
-    return service_parts(models / "rig", redis_url, tmp_path_factory.mktemp("archive"), seconds=100)
+def parts(models, unserved_redis, tmp_path_factory):
+    return service_parts(models / "rig", unserved_redis, tmp_path_factory.mktemp("archive"), seconds=100)
 
 
 @pytest.fixture(scope="module")
-def roomy_parts(models, redis_url, tmp_path_factory):
-    return service_parts(models / "rig", redis_url, tmp_path_factory.mktemp("unused"), 1e9, 1e9)
+def roomy_parts(models, unserved_redis, tmp_path_factory):
+    return service_parts(models / "rig", unserved_redis, tmp_path_factory.mktemp("unused"), 1e9, 1e9)
 
 
 def summary(outcome):
@@ -84,7 +83,7 @@ def test_a_backlog_older_than_the_retention_is_merged_into_the_files_and_redis_s
     for columns in ((0, 1, 2), (3,)):
         for start in range(0, 60_000, 1000):
             assert site.send(start, start + 1000, columns, data).stored == start + 1000
-            most = max(most, site.store.redis.client.memory_usage(Keys.of(site.stream).log, samples=0))
+            most = max(most, sum(span.size for span in site.store.manifests.holdings(site.stream).spans))
     assert most <= 24 * flush.chunk_bytes(
         site.stream.config
     )  # Though no thread archives, and the stream has 59 chunks.
@@ -172,11 +171,11 @@ def test_a_file_has_estimates_only_where_a_sample_is_not_ok_and_a_reader_has_the
     assert_same(site.results(), expected.between(0, 19_998))
 
 
-def test_a_slow_stream_is_archived_when_it_is_quiet_and_makes_few_files(tmp_path, redis_url):
+def test_a_slow_stream_is_archived_when_it_is_quiet_and_makes_few_files(tmp_path, unserved_redis):
     vsensor(
         "train", save(tmp_path / "r.npz", DATA[10_000:], fs=1 / 600), "--out", tmp_path / "slow", "--kind", "linear"
     )
-    site = sites.Site(service_parts(tmp_path / "slow", redis_url, tmp_path), DATA, model="slow")
+    site = sites.Site(service_parts(tmp_path / "slow", unserved_redis, tmp_path), DATA, model="slow")
     for day in range(14):
         rows = Frame(tuple(NAMES), DATA[144 * day : 144 * (day + 1)], 144 * day, START + day * 86_400_000)
         site.ingest({site.name: [rows]})
@@ -185,8 +184,8 @@ def test_a_slow_stream_is_archived_when_it_is_quiet_and_makes_few_files(tmp_path
     assert len([path for path in site.folder.of(site.stream).rglob("*") if path.is_file()]) <= 6
 
 
-def test_size_bounds_redis_too_and_a_query_with_no_start_has_a_limit(models, redis_url, tmp_path, monkeypatch):
-    site = Site(service_parts(models / "rig", redis_url, tmp_path, megabytes=0.5))
+def test_size_bounds_redis_too_and_a_query_with_no_start_has_a_limit(models, unserved_redis, tmp_path, monkeypatch):
+    site = Site(service_parts(models / "rig", unserved_redis, tmp_path, megabytes=0.5))
     site.send(0, 20_000)
     site.archive()
     assert len(site.chunks()) == 8  # Each is 57 kB.
@@ -207,9 +206,11 @@ def test_a_redis_near_its_maxmemory_gives_up_rows_to_the_archive(models, tmp_pat
         assert (site.chunks()[0], site.table("a", 50)) == (18, before)
 
 
-def test_a_replica_with_another_folder_never_takes_archived_rows_for_gaps(models, redis_url, tmp_path, monkeypatch):
-    home = Site(service_parts(models / "rig", redis_url, tmp_path / "home", seconds=100))
-    other = Site(service_parts(models / "rig", redis_url, tmp_path / "other", seconds=100), home.name)
+def test_a_replica_with_another_folder_never_takes_archived_rows_for_gaps(
+    models, unserved_redis, tmp_path, monkeypatch
+):
+    home = Site(service_parts(models / "rig", unserved_redis, tmp_path / "home", seconds=100))
+    other = Site(service_parts(models / "rig", unserved_redis, tmp_path / "other", seconds=100), home.name)
     home.send(0, 14_000)
     home.archive()
     other.send(14_000, 20_000)
@@ -245,8 +246,8 @@ def test_events_leave_redis_too_and_keep_their_ids(parts):
     assert site.storage.events(site.stream, 0, 5)[0]["id"] == 1001
 
 
-def test_files_are_deleted_only_under_a_limit_and_the_oldest_first(models, redis_url, tmp_path):
-    site = Site(service_parts(models / "rig", redis_url, tmp_path, seconds=100))
+def test_files_are_deleted_only_under_a_limit_and_the_oldest_first(models, unserved_redis, tmp_path):
+    site = Site(service_parts(models / "rig", unserved_redis, tmp_path, seconds=100))
     site.send(0, 20_000)
     site.archive()
     files = site.files()
@@ -260,7 +261,7 @@ def test_files_are_deleted_only_under_a_limit_and_the_oldest_first(models, redis
         ({"archive_days": 4.5}, files[-5:]),
         ({"archive_gb": last_three + 1e-7}, files[-3:]),
     ):
-        service_parts(models / "rig", redis_url, tmp_path, **limits)[0]._folder.prune()
+        service_parts(models / "rig", unserved_redis, tmp_path, **limits)[0]._folder.prune()
         assert site.files() == left
     assert site.table("a")[0][5] == "missing"
 

@@ -49,9 +49,9 @@ class Site(sites.Site):
 
 
 @pytest.fixture(scope="module")
-def parts(models, redis_url, tmp_path_factory):
+def parts(models, unserved_redis, tmp_path_factory):
     """A file has 8,192 rows, and Redis keeps the last 40,000."""
-    return service_parts(models, redis_url, tmp_path_factory.mktemp("summaries"), seconds=400, megabytes=2)
+    return service_parts(models, unserved_redis, tmp_path_factory.mktemp("summaries"), seconds=400, megabytes=2)
 
 
 @settings(max_examples=15)
@@ -88,8 +88,8 @@ def test_a_long_range_reads_only_its_ragged_ends(parts, monkeypatch):
         assert 0 < sum(read) < most
 
 
-def test_a_short_burst_makes_a_small_file(models, redis_url, tmp_path):
-    site = Site(service_parts(models, redis_url, tmp_path))
+def test_a_short_burst_makes_a_small_file(models, unserved_redis, tmp_path):
+    site = Site(service_parts(models, unserved_redis, tmp_path))
     site.send(0, 100)
     site.send(59_900, 60_000)
     site.archive()

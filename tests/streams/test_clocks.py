@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from support import NAMES, frame, replica, service_parts, until, vibration
+from support import NAMES, data_of, frame, replica, service_parts, until, vibration
 from vsensor.streams import control
 from vsensor.streams.frames import Frame
 
@@ -20,8 +20,8 @@ _names = (f"clock{number}" for number in itertools.count())
 
 
 @pytest.fixture(scope="module")
-def parts(models, redis_url, data):
-    return service_parts(models / "rig", redis_url, data)
+def parts(models, unserved_redis):
+    return service_parts(models / "rig", unserved_redis, data_of(unserved_redis))
 
 
 def run(parts, frames):

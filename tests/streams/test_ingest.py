@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from support import NAMES, regimes, replica, service_parts, vibration, wander
+from support import NAMES, data_of, regimes, replica, service_parts, vibration, wander
 from vsensor.engine.results import MEASURED
 from vsensor.streams import control
 from vsensor.streams.frames import Frame
@@ -19,8 +19,8 @@ QUAKE = next(simulate("frame", seed=3)).data[:1500]
 
 
 @pytest.fixture(scope="module")
-def parts(models, redis_url, data):
-    return service_parts(models, redis_url, data)
+def parts(models, unserved_redis):
+    return service_parts(models, unserved_redis, data_of(unserved_redis))
 
 
 def create(parts, model):

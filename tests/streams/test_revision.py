@@ -31,8 +31,8 @@ DATA = harmed(regimes(ROWS, 2) + wander(ROWS, 2), [("stuck", 3, 12_000, 500), ("
 
 
 @pytest.fixture(scope="module")
-def parts(models, redis_url, tmp_path_factory):
-    return service_parts(models, redis_url, tmp_path_factory.mktemp("revised"), seconds=100)
+def parts(models, unserved_redis, tmp_path_factory):
+    return service_parts(models, unserved_redis, tmp_path_factory.mktemp("revised"), seconds=100)
 
 
 def with_outage(parts, start, stop, away, rows=ROWS):

@@ -31,8 +31,7 @@ def morse_kernels(wavelet: Wavelet, rate_hz: float) -> NDArray[np.complex128]:
     spectra = morse_spectrum(np.fft.rfftfreq(size, 1 / rate_hz)[:, None] / peaks_hz, wavelet.beta, wavelet.gamma)
     kernels = np.fft.ifft(spectra, size, axis=0)[np.arange(wavelet.past, -wavelet.future - 1, -1)]
     # Once cut, a wavelet no longer sums to zero, and a sensor's offset would read as vibration.
-    centred: NDArray[np.complex128] = kernels - kernels.mean(axis=0)
-    return centred
+    return np.asarray(kernels - kernels.mean(axis=0), np.complex128)
 
 
 class MorseBands:

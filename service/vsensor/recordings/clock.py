@@ -95,4 +95,6 @@ def _coarse(elapsed: Floats, place: Place, given_hz: float | None) -> Grid:
             f"Split the file there, or {_IGNORE}."
         )
     doubt = float(step / np.ptp(elapsed[ticks])) if len(ticks) > 1 else 0
-    return Grid(plainest(step, doubt), doubt, rows, max(leads.mean(), 0), "Rows share stamps, and are taken as even.")
+    return Grid(
+        plainest(step, doubt), doubt, rows, max(float(leads.mean()), 0), "Rows share stamps, and are taken as even."
+    )

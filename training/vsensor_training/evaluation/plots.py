@@ -87,7 +87,7 @@ def _plot_time(axes: Axes, trace: Trace, rate_hz: float, title: str) -> None:
 def _plot_spectrum(axes: Axes, trace: Trace, rate_hz: float, unit: str) -> None:
     scored = np.isfinite(trace.estimate - trace.truth)
     frequencies, densities = spectrum(np.array([trace.truth[scored], trace.estimate[scored]]), rate_hz)
-    _plot_both(axes, frequencies, *np.maximum(densities, max(densities.max() * 1e-9, 1e-300)))
+    _plot_both(axes, frequencies, *np.maximum(densities, max(float(densities.max()) * 1e-9, 1e-300)))
     axes.set(title=f"({unit or 'unit'})²/Hz", xlabel="Hz", yscale="log")
     axes.minorticks_off()
     axes.yaxis.set_major_formatter("{x:.0e}")

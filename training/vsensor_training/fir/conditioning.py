@@ -25,7 +25,7 @@ def prepared(dataset: Dataset, seed: int) -> tuple[Dataset, Floats]:
     """
     signals = _without_gaps(dataset.signals(), np.random.default_rng(seed))
     whole = whole_windows(np.isnan(signals), 0, 0)
-    centre = np.sum(signals, axis=0, where=whole[:, None]) / max(whole.sum(), 1)
+    centre = np.sum(signals, axis=0, where=whole[:, None]) / max(int(whole.sum()), 1)
     signals -= centre
     mean = dataset.scaling.mean + centre * dataset.scaling.std
     return replace(dataset, scaling=Scaling(mean=mean.tolist(), std=dataset.scaling.std)), signals

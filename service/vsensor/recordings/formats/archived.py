@@ -151,7 +151,7 @@ def read_archived(paths: Sequence[Path], reading: Reading) -> Source:
             indexes = file.read(["index"])["index"].to_numpy()
         found.append((int(indexes[0]), int(indexes[-1]) + 1, len(indexes), about.id, path))
     firsts, ends, counts, ids, files = zip(*sorted(found), strict=True)
-    if len(set(ids)) > 1 or any(map(int.__gt__, ends, firsts[1:])):
+    if len(set(ids)) > 1 or any(map(int.__gt__, ends, firsts[1:], strict=False)):
         raise ValueError("the files are of more than one stream, or repeat rows. Give each stream's files apart.")
     if ends[-1] - firsts[0] - sum(counts) > MAX_SKIPPED_ROWS:
         raise ValueError(f"the files lie more than {MAX_SKIPPED_ROWS:,} rows apart. Give each period on its own.")

@@ -25,7 +25,7 @@ def read_uff(path: Path, reading: Reading) -> Source:
             raise ValueError("it is cut short: its last data set has no end mark. Copy it again.")
     with parsing("UFF file"):
         file = pyuff.UFF(str(path))
-        sets = [file.read_sets(int(number)) for number in np.flatnonzero(file.get_set_types() == 58)]
+        sets = [file.read_datasets(int(number)) for number in np.flatnonzero(file.get_dataset_types() == 58)]
     titles = [found["id1"].strip() for found in sets]
     traces, left_out, dates = [], {}, set()
     for title, found in zip(titles, sets, strict=True):

@@ -10,7 +10,7 @@ import redis
 
 Command = tuple[Any, ...]
 TIMEOUT_S = 10
-# After a pause, as in a failover, Valkey 9.1 may leave a long pipeline unread until more comes. A blank line has no reply.
+# After a pause, as in a failover, Valkey 9.1 may leave a pipeline unread until more comes. A blank line has no reply.
 _NUDGE, _NUDGE_S = [b"\r\n"], 0.5
 
 
