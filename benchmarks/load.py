@@ -51,7 +51,7 @@ async def drive(build, running, case, streams, messages, period=0):
 
     With a `period`, each stream's frames are due that far apart, and a wait counts from when its frame was due.
     """
-    (port, cpu_seconds, _), names, waits = running, [f"s{next(_numbers)}" for _ in range(streams)], []
+    (port, cpu_seconds, folder), names, waits = running, [f"s{next(_numbers)}" for _ in range(streams)], []
     client, own = Client(f"http://127.0.0.1:{port}"), names if build.server in SERVICES else []
     models = dict(zip(names, itertools.cycle(case.models)))
     for name in own:
@@ -70,6 +70,8 @@ async def drive(build, running, case, streams, messages, period=0):
             waits.append(time.perf_counter() - sent)
 
     await asyncio.gather(*(exchange(number, messages[:warm]) for number in range(streams)))
+    while build.server == "vsensor" and len(list(folder.glob("archive/*/*/stream.json"))) < streams:
+        await asyncio.sleep(0.1)  # A stream is described once in its life, which is no part of a frame's cost.
     waits.clear()
     began, spent = time.perf_counter(), cpu_seconds()
     await asyncio.gather(*(exchange(number, messages[warm:]) for number in range(streams)))

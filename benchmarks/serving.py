@@ -74,14 +74,14 @@ def measure(workload, models, trial, running, turns):
         kind: archiving(running[kind], whole, rows) for kind in SERVICES if kind in {BUILDS[n].server for n in names}
     }
     found, period = {name: [] for name in names}, trial.is_paced * rows / short.card.rate_hz
-    for turn in range(turns + 1):  # The first warms up, and finds how many frames take the time.
+    for turn in range(-2, turns):  # The first finds how many frames take the time, and the second solves their filters.
         for name in names:
             build, case = BUILDS[name], cases[name]
             messages = [build.encode(case, at, rows) for at in range(0, len(case.samples), rows)]
             cost, load, waits = uvloop.run(drive(build, running[build.server], case, streams, messages, period))
-            if turn:
+            if turn >= 0:
                 found[name].append((1e6 * (cost + archives.get(build.server, 0)), 1e3 * np.percentile(waits, 99)))
-            else:
+            elif turn == -2:
                 seconds = 5 * TURN_S if trial.is_paced else TURN_S
                 frames = min(max(round(seconds * load / streams), 10), 50_000 // rows)
                 cases[name] = case_of(workload, models, trial, rows * frames)

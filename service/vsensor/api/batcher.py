@@ -19,9 +19,11 @@ from vsensor.wire import binary, lines, text
 Answer = bytes | VsensorError
 logger = logging.getLogger(__name__)
 _MAX_BATCH, _BATCH_BYTES, _BACKLOG_BYTES = 512, 2**20, 2**17
-# A batch has a cost of its own, in the engine and in the write to disk. So after one with several streams, the next
-# waits for as many, but no frame is held for longer than this.
+# A batch has a cost of its own, in waking and in the write to disk. So after one with several streams, the next waits
+# for as many, but no frame is held for longer than this.
 _FEW_STREAMS, _ENOUGH_STREAMS, _LINGER_S = 4, 64, 0.003
+# Frames that come at their own pace are committed at most this often. A sender that waits for each reply is not held.
+_COMMIT_PERIOD_S = 0.01
 _ENCODERS = {"binary": binary.encode_reply, "json": text.encode_reply}
 _DECODERS: dict[str, Callable[[bytes], Frame | Points]] = {"binary": binary.decode_frame, "json": text.decode_frame}
 _DECODERS |= {precision: partial(lines.decode, tick_ns=tick) for precision, tick in lines.TICKS_NS.items()}
@@ -74,7 +76,9 @@ class Batcher:
         self.busy = asyncio.Lock()  # Held while a batch is in hand.
         self._waiting: deque[Job] = deque()
         self._draining: asyncio.Task[None] | None = None
-        self._expected, self._ended, self._filled = 0, 0.0, asyncio.Event()
+        self._expected, self._filled = 0, asyncio.Event()
+        self._began = self._ended = 0.0  # Of the last batch.
+        self._answered: dict[str, float] = {}  # When each stream last had a reply.
 
     def submit(self, job: Job) -> None:
         self._waiting.append(job)
@@ -92,7 +96,7 @@ class Batcher:
     async def _drain(self) -> None:
         while self._waiting:
             await self._linger()
-            batch, left = self._take(), []
+            batch, left, self._began = self._take(), [], time.perf_counter()
             try:
                 async with self.busy:
                     answers = await self._answers(batch)
@@ -103,6 +107,7 @@ class Batcher:
             count_stored([job.came for job, answer in zip(batch, answers, strict=True) if isinstance(answer, bytes)])
             for job, answer in zip(batch, answers, strict=True):
                 if answer is not None:
+                    self._answered[job.stream] = self._ended
                     self._release(job).deliver(answer)
                 elif self._slow:
                     self._slow.submit(self._release(job))
@@ -110,9 +115,16 @@ class Batcher:
                     left.append(job)
             self._waiting.extendleft(reversed(left))
         self._draining = None
+        if len(self._answered) > _MAX_BATCH:
+            self._answered.clear()
 
     async def _linger(self) -> None:
-        seconds = min(self._waiting[0].came, self._ended + _LINGER_S) + _LINGER_S - time.perf_counter()
+        first, now = self._waiting[0], time.perf_counter()
+        if first.came - self._answered.get(first.stream, 0) > _COMMIT_PERIOD_S:
+            if (seconds := self._began + _COMMIT_PERIOD_S - now) > 0 and len(self._waiting) < _ENOUGH_STREAMS:
+                await asyncio.sleep(seconds)
+            return
+        seconds = min(first.came, self._ended + _LINGER_S) + _LINGER_S - now
         if seconds > 0 and self._expected >= _FEW_STREAMS and len(self.load) < self._expected:
             self._filled.clear()
             timer = asyncio.get_running_loop().call_later(seconds, self._filled.set)

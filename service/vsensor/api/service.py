@@ -19,7 +19,7 @@ from vsensor.streams.ingest import Ingest
 from vsensor.streams.queries.estimates import Estimates
 from vsensor.streams.revision import Reviser
 
-_RESCAN_S, _LAST_WRITES_S = 1, 5
+_RESCAN_S, _LAST_WRITES_S = 2, 5
 
 
 class Service:

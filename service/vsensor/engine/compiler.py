@@ -10,7 +10,8 @@ from typing import Any, cast
 
 import numba
 import platformdirs
-from numba.core import event
+from numba.core import event, types
+from numba.experimental import structref
 
 # One element of a structured array. Compiled code reads and writes its fields as attributes.
 Record = Any
@@ -47,6 +48,20 @@ def entry_point[Function: Callable[..., Any]](function: Function) -> Function:
         return machine_code(*arguments)
 
     return cast(Function, call)
+
+
+@structref.register
+class _HandleType(types.StructRef):
+    pass
+
+
+class Handle(structref.StructRefProxy):
+    """Its `content` is a tuple of arrays, ready for compiled code. Passing them one by one costs as much as a frame."""
+
+    content: Any
+
+
+structref.define_proxy(Handle, _HandleType, ["content"])  # type: ignore[no-untyped-call]
 
 
 def _compile[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from vsensor.engine.compiler import allocating, compiled, entry_point
+from vsensor.engine.compiler import Handle, allocating, compiled, entry_point
 from vsensor.engine.fir import LANES
 from vsensor.engine.parameters import Parameters
 from vsensor.engine.quality import GAP, NOT_MOTION, UNUSABLE
@@ -18,7 +18,8 @@ _LARGEST_SIGNAL = np.float32(1e15)  # Its square leaves room in a float32.
 
 @entry_point
 @allocating
-def take_in(parameters: Parameters, stored: Stored, rows: Floats) -> Window:
+def take_in(bound: Handle, rows: Floats) -> Window:
+    parameters, stored, _, _ = bound.content
     stream, (kept, width) = stored.stream[0], stored.samples.shape
     length = kept + len(rows)
     window = Window(

@@ -1,7 +1,7 @@
 """The compiled loop over a step's results. It returns to Python for what is linear algebra or a sentence."""
 
 from vsensor.engine import detector, estimator, residuals
-from vsensor.engine.compiler import allocating, compiled, entry_point
+from vsensor.engine.compiler import Handle, allocating, compiled, entry_point
 from vsensor.engine.fir import Filter
 from vsensor.engine.parameters import INTERVAL, Parameters
 from vsensor.engine.results import Flags, Records
@@ -15,17 +15,15 @@ DONE, NEEDS_FILTER, NEEDS_ISOLATION, NEEDS_REASONS = range(4)
 
 @entry_point
 @allocating
-def advance(
-    parameters: Parameters,
-    stored: Stored,
-    scratch: Scratch,
-    window: Window,
-    found: Filter,
-    index: int,
-    cells: Records,
-    findings: Flags,
-) -> int:
+def bind(parameters: Parameters, stored: Stored, scratch: Scratch, found: Filter) -> Handle:
+    return Handle((parameters, stored, scratch, found))  # type: ignore[no-untyped-call]
+
+
+@entry_point
+@allocating
+def advance(bound: Handle, window: Window, index: int, cells: Records, findings: Flags) -> int:
     """Fill the `cells` and `findings` of the rows from `index` on, in runs of rows that share one filter."""
+    parameters, stored, scratch, found = bound.content
     stream = stored.stream[0]
     while stream.next_result < index + len(cells):
         row = stream.next_result

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vsensor.engine.compiler import Handle
 from vsensor.engine.fir import Filter
 from vsensor.engine.parameters import PEAK_REACH, RAIL_HORIZONS
 from vsensor.engine.quality import GAP, UNUSABLE, Quality
@@ -121,6 +122,7 @@ class State:
     stored: Stored
     scratch: Scratch
     filter: Filter | None = None  # The one that was used last.
+    bound: Handle | None = None  # These three and the model's parameters, as the compiled loops take them.
 
     @classmethod
     def new(cls, card: Card, first_row: int, first_result: int) -> State:
@@ -169,11 +171,11 @@ class State:
 
     @property
     def next_row(self) -> int:
-        return int(self.stored.stream["next_row"][0])
+        return int(self.stored.stream["next_row"].item())
 
     @property
     def next_result(self) -> int:
-        return int(self.stored.stream["next_result"][0])
+        return int(self.stored.stream["next_result"].item())
 
     def set_modes(self, overrides: Iterable[Override]) -> None:
         for override in overrides:

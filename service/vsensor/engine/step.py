@@ -13,7 +13,8 @@ import numpy as np
 
 from vsensor.engine import loop
 from vsensor.engine.cnn import Cnn, Graph
-from vsensor.engine.fir import FilterBank
+from vsensor.engine.compiler import Handle
+from vsensor.engine.fir import Filter, FilterBank
 from vsensor.engine.intake import take_in
 from vsensor.engine.isolation import Isolation
 from vsensor.engine.labels import label
@@ -94,7 +95,8 @@ class Engine:
         stored, index = state.stored, state.next_result
         if rows.shape[1:] != stored.channels.shape:  # The compiled loops check no bounds.
             raise ValueError(f"the model has {len(stored.channels)} channels, and the rows' shape is {rows.shape}")
-        window = take_in(self.parameters, stored, np.array(rows, np.float32, order="C"))
+        bound = state.bound or self._bind(state, self.bank.whole)
+        window = take_in(bound, np.array(rows, np.float32, order="C"))
         at = index - window.start
         count = max(len(window.samples) - self.card.lookahead - at, 0)
         cells = np.empty((count, len(stored.channels)), CELL)
@@ -102,16 +104,18 @@ class Engine:
         outcome = Outcome(index, window.samples[at : at + count], cells, window.quality[at : at + count], findings, {})
 
         while True:
-            before, found = stored.findings.tobytes(), state.filter or self.bank.whole
-            need = loop.advance(self.parameters, stored, state.scratch, window, found, index, cells, findings)
+            before = stored.findings.tobytes()
+            need = loop.advance(bound, window, index, cells, findings)
             if need == loop.DONE:
                 return Unlabelled(state, window, outcome)
             if need == loop.NEEDS_FILTER:
-                state.filter = self.bank[state.scratch.references.tobytes()]
+                bound = self._bind(state, self.bank[state.scratch.references.tobytes()])
                 continue
             fault = None
             if need == loop.NEEDS_ISOLATION:
-                fault = Isolation(self.card, self.parameters, self.bank, state, window).run(found)
+                fault = Isolation(self.card, self.parameters, self.bank, state, window).run(
+                    state.filter or self.bank.whole
+                )
             outcome.reasons |= reasons_for_changes(self.card, state, before, fault)
 
     def finish(self, steps: Sequence[Unlabelled]) -> list[Outcome]:
@@ -120,6 +124,10 @@ class Engine:
         for state, _, outcome in steps:
             label(state.stored.channels, outcome.measured, outcome.quality, outcome.findings, outcome.cells)
         return [step.outcome for step in steps]
+
+    def _bind(self, state: State, found: Filter) -> Handle:
+        state.filter, state.bound = found, loop.bind(self.parameters, state.stored, state.scratch, found)
+        return state.bound
 
 
 def pieces(rows: Floats) -> Iterator[Floats]:

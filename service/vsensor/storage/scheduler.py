@@ -1,6 +1,7 @@
 """When streams are moved to the archive, and when frames must wait for that."""
 
 import logging
+import math
 import threading
 import time
 from collections import defaultdict, deque
@@ -38,6 +39,7 @@ class _Memo:
     rows: dict[int, float] = field(default_factory=dict)  # When each row at which the stream grows was first seen.
     saved_at: float = field(default_factory=time.monotonic)  # When its files last had everything, or a segment ended.
     segment_number: int = -1
+    events_at: float = -math.inf  # When its events were last looked at.
     complaint: str = ""
 
 
@@ -51,7 +53,7 @@ class ArchiveScheduler:
         self._crowded: set[str] = set()
         self._faults: dict[str, str] = {}  # The streams whose files cannot be written.
         self._mending: deque[Iterator[None]] = deque()
-        self._began, self._announced = time.monotonic(), -float("inf")
+        self._began, self._announced = time.monotonic(), -math.inf
         self._stopping = threading.Event()
         self._on_visit: Callable[[Stream], None] = lambda _: None
 
@@ -165,7 +167,9 @@ class ArchiveScheduler:
         moving = [row for row, since in memo.rows.items() if now - since < min(_STILL_S, self._retention.seconds)]
         if everything or now - memo.saved_at > SEGMENT_S + _STILL_S:  # A slow stream's segment takes days to fill.
             moving, memo.saved_at = [], now
-        flush.run([*moving, cursor.final] if moving else [], haste)
+        if with_events := now - memo.events_at > min(_STILL_S, self._retention.seconds):
+            memo.events_at = now
+        flush.run([*moving, cursor.final] if moving else [], haste, with_events)
         memo.chunks, memo.segment = flush.chunks, flush.manifest.segment_rows // CHUNK_ROWS
         if (haste is Haste.CROWDED and flush.is_home()) or memo.chunks <= self._most_chunks(stream, memo):
             self._crowded.discard(stream.name)

@@ -100,30 +100,37 @@ class Ingest:
 
     def _prepare(self, frames: Frames, outcomes: Outcomes, may_wait: bool) -> list[_Prepared]:
         """The streams that are refused, or left, get their `outcomes` here."""
-        by_engine: dict[Engine, list[tuple[_Prepared, list[Unlabelled]]]] = defaultdict(list)
-        cells = 0
+        admitted, cells = [], 0
         for name, waiting in frames.items():
             try:
                 if cells > (_BATCH_CELLS if may_wait else _STREAM_CELLS):
                     raise MustWait
-                prepared = self._admitted(name, waiting, may_wait)
-                steps = prepared.transaction.run_filters()
+                admitted.append(self._admitted(name, waiting, may_wait))
+                cells += admitted[-1].transaction.cells
             except MustWait:
                 outcomes[name] = []
             except VsensorError as error:
                 if error.code == "store_unavailable" and not self._storage.is_cluster:
                     raise  # Every other stream would wait for the same timeout.
                 outcomes[name] = [error] * len(waiting)
+
+        # Each stage takes all the streams in turn, since a model's weights push the code out of the CPU's caches.
+        by_engine: dict[Engine, list[tuple[_Prepared, list[Unlabelled]]]] = defaultdict(list)
+        for prepared in admitted:
+            try:
+                steps = prepared.transaction.run_filters()
+            except MustWait:
+                outcomes[prepared.transaction.stream.name] = []
             else:
                 by_engine[prepared.transaction.engine].append((prepared, steps))
-                cells += prepared.transaction.cells
-
         for engine, entries in by_engine.items():
             finished = iter(engine.finish([step for _, steps in entries for step in steps]))
             for prepared, steps in entries:
                 prepared.parts.extend(islice(finished, len(steps)))
-                prepared.transaction.finish(prepared.parts)
-        return [prepared for entries in by_engine.values() for prepared, _ in entries]
+        done = [prepared for entries in by_engine.values() for prepared, _ in entries]
+        for transaction, _, parts in done:
+            transaction.finish(parts)
+        return done
 
     def _admitted(self, name: str, frames: Sequence[Frame | Points], may_wait: bool) -> _Prepared:
         self._storage.scheduler.admit(name, may_wait)

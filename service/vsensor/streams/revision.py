@@ -83,8 +83,8 @@ class Reviser:
 def revise(storage: Storage, models: Registry, stream: Stream, between: Between, stopping: threading.Event) -> None:
     """One pass, unless another replica is at it. Late rows that come meanwhile are left for the next."""
     lease, cursor = f"revision:{stream.config.id}", stream.cursor
-    rows = [row for row in (cursor.late, cursor.revising and cursor.revising.reached) if row is not None]
-    if not rows or min(rows) < storage.reach(stream):  # Another replica's folder has them.
+    reached = cursor.revising.reached if cursor.revising else cursor.final
+    if min(reached, cursor.final if cursor.late is None else cursor.late) < storage.reach(stream):  # In another folder.
         return
     if not storage.hold(lease, _LEASE_S, if_free=True):
         return

@@ -90,7 +90,9 @@ def write_rows(path: Path, rows: Rows, models: Any, checkpoints: Mapping[int, by
     states = pa.array([checkpoints[index + 1] for index in indexes[has_state].tolist()], pa.binary())
     table[_STATE] = states.take(pa.array(has_state.cumsum() - 1, mask=~has_state))
 
-    whole = pa.table(table, metadata={"vsensor": about.model_dump_json()})
+    whole = pa.table(table)
+    fields = [field.with_nullable(field.type in ("float", "binary")) for field in whole.schema]  # It is quicker so.
+    whole = pa.table(whole.columns, schema=pa.schema(fields, {"vsensor": about.model_dump_json()}))
     options = parquet_options(whole.schema, _SHARED[:2])
     options["column_encoding"] |= {field.name: "BYTE_STREAM_SPLIT" for field in whole.schema if field.type == "float"}
     options["column_encoding"] |= {field.name: "RLE" for field in whole.schema if field.type == "bool"}

@@ -63,7 +63,7 @@ def _on_node(pool: Any, replicas: int, calls: list[Call], check: Callable[[], No
         if isinstance(role, Exception) or role[0] != b"master":
             raise redis.RedisError(f"the node cannot show that it is still the primary: {role}")
         wanted = max(replicas, len(role[2]))
-        (confirmed,) = exchange(connection, [(b"WAIT", wanted, _WAIT_MS)])
+        (confirmed,) = exchange(connection, [(b"WAIT", b"%d" % wanted, b"%d" % _WAIT_MS)])
         if isinstance(confirmed, Exception) or confirmed < wanted:
             raise redis.RedisError("a replica has not confirmed the write")
         return replies

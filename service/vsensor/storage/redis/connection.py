@@ -129,7 +129,8 @@ class Redis:
 
     def run(self, script: bytes, keys: Sequence[bytes], *arguments: bytes | str | int) -> Any:
         """A script that writes."""
-        (replies,) = self.transact([Call(keys[0], [(b"EVAL", script, len(keys), *keys, *arguments)])])
+        words = (word if isinstance(word, bytes) else str(word).encode() for word in (len(keys), *keys, *arguments))
+        (replies,) = self.transact([Call(keys[0], [(b"EVAL", script, *words)])])
         if isinstance(replies, Unavailable):
             raise replies
         assert replies is not None

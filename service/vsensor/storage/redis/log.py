@@ -82,7 +82,7 @@ def encoded(change: Change, revision: int, epoch: int, manifest: str = "") -> Co
             "spans": [span_member(span).decode() for span in closed],
         }
         commands.append(
-            (b"EVAL", _COMMIT, len(keys), *keys, head_id(revision), encoded_head(stream), orjson.dumps(more))
+            (b"EVAL", _COMMIT, b"%d" % len(keys), *keys, head_id(revision), encoded_head(stream), orjson.dumps(more))
         )
     else:
         commands.append((*append, head_id(revision), b"head", encoded_head(stream)))

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import hiredis
 import redis
 
-Command = tuple[Any, ...]
+Command = tuple[bytes, ...]
 TIMEOUT_S = 10
 # After a pause, as in a failover, Valkey 9.1 may leave a pipeline unread until more comes. A blank line has no reply.
 _NUDGE, _NUDGE_S = [b"\r\n"], 0.5
@@ -31,7 +30,13 @@ def wrapped(commands: list[Command]) -> list[Command]:
 
 
 def _packed(commands: Sequence[Command]) -> list[bytes]:
-    return [b"".join(map(hiredis.pack_command, commands))]
+    """The clients' own packers would copy each frame twice more, and take four times as long."""
+    parts = []
+    for command in commands:
+        parts.append(b"*%d\r\n" % len(command))
+        for word in command:
+            parts += b"$%d\r\n" % len(word), word, b"\r\n"
+    return [b"".join(parts)]
 
 
 def outcome(replies: list[Any]) -> list[Any] | Exception:
