@@ -27,7 +27,8 @@ ENV PATH=/opt/vsensor/bin:/usr/local/bin:/usr/bin:/bin \
     VSENSOR_TOKEN_DIR=/tokens
 USER 10001
 # Compiles the engine for this processor. On another kind, the first start does that again.
-RUN python -c "import vsensor.settings; vsensor.load(vsensor.settings.SHIPPED_MODELS / 'six-dof')"
+RUN python -c "import vsensor.settings; vsensor.load(vsensor.settings.SHIPPED_MODELS / 'six-dof')" \
+    && python -c "from vsensor.storage import summaries; summaries.warm_up()"
 VOLUME ["/data", "/tokens"]
 EXPOSE 8000
 ENTRYPOINT ["vsensor"]

@@ -70,8 +70,10 @@ async def drive(build, running, case, streams, messages, period=0):
             waits.append(time.perf_counter() - sent)
 
     await asyncio.gather(*(exchange(number, messages[:warm]) for number in range(streams)))
-    while build.server == "vsensor" and len(list(folder.glob("archive/*/*/stream.json"))) < streams:
-        await asyncio.sleep(0.1)  # A stream is described once in its life, which is no part of a frame's cost.
+    if build.server == "vsensor":
+        await asyncio.to_thread(_await_descriptions, folder, streams)
+        if build.headers:  # The service has closed them as idle.
+            connections = [await _opened(build, port, name, models[name]) for name in names]
     waits.clear()
     began, spent = time.perf_counter(), cpu_seconds()
     await asyncio.gather(*(exchange(number, messages[warm:]) for number in range(streams)))
@@ -91,6 +93,12 @@ async def drive(build, running, case, streams, messages, period=0):
     for name in own:
         client.call("DELETE", name, purge="true")
     return spent / len(waits), len(waits) / seconds, waits
+
+
+def _await_descriptions(folder, streams):
+    """The archive first describes a stream once it has begun, which is no part of a frame's cost."""
+    while sum(b'"start_ms":null' not in path.read_bytes() for path in folder.glob("archive/*/*/stream.json")) < streams:
+        time.sleep(0.1)
 
 
 def _check_stored(client, name, case):

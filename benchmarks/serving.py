@@ -45,6 +45,7 @@ class Workload:
     trials: list
     streams: int = 32
     has_own_models: bool = True
+    archives: dict = field(default_factory=dict)  # The archive's seconds a frame, by the server and the rows.
 
 
 def copies(workload, folder):
@@ -70,9 +71,11 @@ def measure(workload, models, trial, running, turns):
     names, streams, rows = [OURS, *trial.targets, *trial.others], workload.streams, trial.rows
     cases = dict.fromkeys(names, short := case_of(workload, models, trial, rows * (4 + 64 // streams)))
     whole = case_of(workload, models, replace(trial, has_dropouts=False), len(workload.signals))
-    archives = {
-        kind: archiving(running[kind], whole, rows) for kind in SERVICES if kind in {BUILDS[n].server for n in names}
-    }
+    kinds = [kind for kind in SERVICES if kind in {BUILDS[name].server for name in names}]
+    for kind in kinds:
+        if (kind, rows) not in workload.archives:
+            workload.archives[kind, rows] = archiving(running[kind], whole, rows)
+    archives = {kind: workload.archives[kind, rows] for kind in kinds}
     found, period = {name: [] for name in names}, trial.is_paced * rows / short.card.rate_hz
     for turn in range(-2, turns):  # The first finds how many frames take the time, and the second solves their filters.
         for name in names:

@@ -3,6 +3,7 @@
 import json
 import socket
 import struct
+import time
 from contextlib import ExitStack, suppress
 
 import numpy as np
@@ -110,3 +111,29 @@ def test_a_sender_that_reads_no_replies_is_closed_and_a_slow_watcher_loses_nothi
             message = json.loads(watcher.recv(10))
             assert message["index"] == rows
             rows += len(message["channels"]["a"]["value"])
+
+
+@pytest.mark.long
+def test_what_stalls_is_closed_and_a_sender_that_answers_no_ping_is_not(service, stream):
+    head = b"%b /v1/streams/%b HTTP/1.1\r\nHost: localhost\r\n"
+    upgrade = b"Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"
+    upgrade = head % (b"GET", f"{stream}/ingest".encode()) + upgrade + b"Sec-WebSocket-Key: %b==\r\n\r\n" % (b"A" * 22)
+    body = head % (b"POST", f"{stream}/samples".encode()) + b"Content-Length: 9\r\n\r\n{"
+    starts = {"head": head % (b"GET", b"s"), "body": body, "silent": upgrade, "sender": upgrade}
+    with ExitStack() as stack:
+        peers = {name: stack.enter_context(socket.create_connection(("127.0.0.1", service.port), 1)) for name in starts}
+        for name, start in starts.items():
+            peers[name].sendall(start)
+        for _ in range(17):
+            time.sleep(5)
+            peers["sender"].sendall(struct.pack(">BBI", 0x82, 0x80, 0))
+            with suppress(OSError):
+                peers["head"].sendall(b"X: x\r\n")
+        assert b" 408 " in peers["body"].recv(4096)
+        for name in ("head", "body", "silent"):
+            with suppress(ConnectionResetError):
+                while peers[name].recv(4096):
+                    pass
+        with pytest.raises(TimeoutError):
+            while peers["sender"].recv(4096):
+                pass

@@ -126,7 +126,7 @@ def test_a_rollup_is_plain_parquet_that_counts_rows_by_label(parts):
     table = pq.read_table(site.files("rollups")).to_pandas()
     cells, own = site.results(0, int(table["index"].max()) + 64).cells[:, 0], table[table["channel"] == "a"]
     assert own["index"].tolist() == list(range(0, len(cells), 64))
-    for code, health in enumerate(HEALTHS[1:], 1):
+    for code, health in enumerate(HEALTHS):
         assert own[health].tolist() == (cells["health"] == code).reshape(-1, 64).sum(axis=1).tolist()
     assert own["virtual"].sum() == (SOURCES[cells["source"]] == "virtual").sum() > 700
     assert own["suspect"].sum() > 2000

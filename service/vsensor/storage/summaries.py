@@ -63,6 +63,11 @@ def summarise(results: Results, size: int, model_places: Callable[[Integers], In
     return found
 
 
+def warm_up() -> None:
+    """Compile its loop."""
+    summarise(Results.blank(2, 2), 2, np.zeros_like)
+
+
 @compiled
 def _tally(measured: Floats, cells: Records, size: int, tallies: Records, worst: Integers, labels: Integers) -> None:
     for run in range(len(tallies)):

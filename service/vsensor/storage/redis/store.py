@@ -21,7 +21,8 @@ from vsensor.storage.redis.manifest import Manifest, Manifests
 from vsensor.storage.redis.migration import FORMATS, migrate
 
 _READ_ATTEMPTS = 20
-_WATCH_MS = 500  # Deleting a log does not wake those who wait on it, so they look again this often.
+_MOVE_S = 0.1
+_WATCH_MS = 1000  # Deleting a log does not wake those who wait on it, so they look again this often.
 _REGISTER = b"""#!lua
 if redis.call('SISMEMBER', KEYS[1], ARGV[1]) == 0 and redis.call('SCARD', KEYS[1]) >= tonumber(ARGV[2]) then
   return 0
@@ -167,10 +168,12 @@ class Store:
             nonlocal client
             with reaching():
                 with suppress(redis.ResponseError):
-                    await client.xread({own_log: log.head_id(revision)}, count=1, block=_WATCH_MS)
+                    while not await client.xread({own_log: log.head_id(revision)}, count=1, block=_WATCH_MS):
+                        if not await client.exists(own_log):
+                            break
                     return
                 await client.aclose()  # In a cluster, the slot has moved.
-                await asyncio.sleep(_WATCH_MS / 5000)
+                await asyncio.sleep(_MOVE_S)
                 client = await self.redis.follower(own_log)
 
         try:
