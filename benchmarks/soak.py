@@ -2,7 +2,8 @@
 
 Each stream is training.py's structure, with one sensor dead, sent by two gateways of twelve channels. It runs live,
 far past a short retention. Then one gateway is away for two hours and sends its backlog, and then both do. After each
-phase, every final row must be in the archive once, and the last ones in Redis. Exits with 1 if memory was not flat.
+phase, every final row must be in the archive once, and the last ones in Redis. Once the backlogs are revised, some
+streams' labels and estimates must be those of the engine over all their rows. Exits with 1 if memory was not flat.
 """
 
 import argparse
@@ -19,6 +20,8 @@ import pyarrow.parquet as pq
 from harness import service, wide_model
 from training import CHANNELS, RATE_HZ, record
 from vsensor.client import Client, Gateway
+from vsensor.engine.results import HEALTHS
+from vsensor.models import bundle
 
 GROWTH = 1.15  # The most that the peak of a phase's last third may be of its middle third's.
 NAMES = [f"ch{n}" for n in range(CHANNELS)]
@@ -61,6 +64,28 @@ def verify(url, data, stream, start, stop):
             np.testing.assert_array_equal(np.array([row["measured"] for row in served], np.float32), sent)
 
 
+def verify_results(model, data, stream):
+    engine = bundle.load(model)[1]
+    state = engine.start()
+    for path in sorted(data.glob(f"archive/s{stream}/*/rows/*.parquet")):
+        table = pq.read_table(path)
+        end = table["index"][-1].as_py() + 1
+        cells = engine.step(state, rows_of(stream, state.next_row, end + engine.card.lookahead)).cells
+        for name, own in zip(NAMES, cells.T, strict=True):
+            assert table[f"{name}.health"].to_pylist() == HEALTHS[own["health"]].tolist(), (path, name)
+        np.testing.assert_allclose(table["ch5.estimate"], cells["estimate"][:, 5], atol=1e-4 * np.nanstd(SIGNAL))
+
+
+def await_revisions(url, streams):
+    began = time.monotonic()
+    with httpx.Client(base_url=f"{url}/v1/streams/", trust_env=False, timeout=60) as http:
+        for stream in streams:
+            since = http.get(f"s{stream}").json()["to"] - 1000
+            while http.get(f"s{stream}/channels/ch20/series", params={"from": since}).json()[0]["health"] == "unchecked":
+                time.sleep(1)
+    print(f"  revised {time.monotonic() - began:.0f} s after its end", flush=True)
+
+
 def watch(title, processes, gateways, samples):
     """Run the gateways, and print what they cost. Returns whether memory was flat."""
     memory, began, spent = [], time.monotonic(), [-sum(process.cpu_times()[:4]) for process in processes]
@@ -82,7 +107,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--streams", type=int, default=32)
     parser.add_argument("--minutes", type=float, default=20)
-    parser.add_argument("--hours", type=float, default=2, help="of each backlog, which takes 7 GB of disk an hour")
+    parser.add_argument("--hours", type=float, default=2, help="of each backlog, which takes 2.5 GB of disk an hour")
     parser.add_argument("--retention", default="120")
     parser.add_argument("--model", type=Path, help="a bundle of this structure (default: train one)")
     options = parser.parse_args()
@@ -102,10 +127,14 @@ def main():
             for title, start, stop, halves in [phase for phase in phases if phase[1] < phase[2]]:
                 gateways = [(url, s, half, start, stop, title == "live") for s in streams for half in halves]
                 flat &= watch(title, processes, gateways, len(gateways) * (stop - start) * CHANNELS / 2)
+                if title == "its backlog":
+                    await_revisions(url, streams)
                 if HALVES[1] in halves:
                     time.sleep(min(float(options.retention), 60) + 20)  # Until the last files are written.
                     for stream in streams:
                         verify(url, data, stream, start, stop)
+                    for stream in streams[::8]:
+                        verify_results(model, data, stream)
                     files = list(data.glob("archive/*/*/rows/*.parquet"))
                     rows = sum(pq.read_metadata(file).num_rows for file in files)
                     size = sum(file.stat().st_size for file in files) / rows / CHANNELS
