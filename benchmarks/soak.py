@@ -81,7 +81,9 @@ def await_revisions(url, streams):
     with httpx.Client(base_url=f"{url}/v1/streams/", trust_env=False, timeout=60) as http:
         for stream in streams:
             since = http.get(f"s{stream}").json()["to"] - 1000
-            while http.get(f"s{stream}/channels/ch20/series", params={"from": since}).json()[0]["health"] == "unchecked":
+            while (
+                http.get(f"s{stream}/channels/ch20/series", params={"from": since}).json()[0]["health"] == "unchecked"
+            ):
                 time.sleep(1)
     print(f"  revised {time.monotonic() - began:.0f} s after its end", flush=True)
 

@@ -3,31 +3,36 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from vsensor.engine.results import Integers
 from vsensor.errors import TooLarge, VsensorError
 from vsensor.streams.frames import Field, Points, Samples
 
 TICKS_NS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
 _MAX_FIELDS, _MAX_BAD_LINES = 10_000, 1000
-_KEY, _VALUE = r"(?:[^,= \\\n]|\\.)++", r'"(?:[^"\\]|\\[\s\S])*+"|[^, \r\n"]++'
+_KEY, _VALUE = r"(?:[^,= \\\n]++|\\.)++", r'"(?:[^"\\]|\\[\s\S])*+"|[^, \r\n"]++'
 _FIELD = re.compile(rf"({_KEY})=({_VALUE})")
 _PAIR = rf"{_KEY}=(?:{_VALUE})"
-_LINE = re.compile(rf"\s*+(?:#.*+|((?:[^ \\\n]|\\.)++) ++({_PAIR}(?:,{_PAIR})*+)(?: ++(-?\d{{1,19}}))? *+\r?)(?:\n|\Z)")
+_LINE = re.compile(
+    rf"\s*+(?:#.*+|((?:[^ \\\n]++|\\.)++) ++({_PAIR}(?:,{_PAIR})*+)(?: ++(-?\d{{1,19}}))? *+\r?)(?:\n|\Z)"
+)
 _REST = re.compile(r"\s*+.*+\n?")
 _LABEL = re.compile(rf"(?:^|,{_KEY}=)((?:[^,\\]|\\.)++)")
 _NUMBER = re.compile(r"[-+]?(?:\d++[iu]|(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?|(?i:nan))", re.ASCII)
+_DECIMALS = re.compile(r"[-+.0-9eE]*+")  # Of these characters, `float` takes just what `_NUMBER` does.
 _OPENING = re.compile(rb'\s*(?:#.*\s+)*+[^\s{\["\0](?:[^ \n\\\0]|\\.)*+ +(?:[^ =\n\\]|\\.)++=')
 
 
 class _Column(NamedTuple):
-    """One field's points."""
+    """Some of one field's points."""
 
-    places: list[int]  # Where their lines begin in the text.
-    stamps: list[int]
-    cells: list[str]
+    places: Sequence[int]  # Where their lines begin in the text.
+    stamps: Integers  # In nanoseconds. The fields of a layout share this array, so that it is judged once.
+    cells: Sequence[str]
 
 
 def is_lines(payload: bytes) -> bool:
@@ -39,21 +44,32 @@ def decode(payload: bytes, tick_ns: int) -> Points:
     tables, fault = _tables(payload.decode("utf-8-sig", "replace").rstrip(), tick_ns)
     if sum(map(len, tables)) > 100 * _MAX_FIELDS:
         raise TooLarge("The lines differ too much in their tags and fields. Split the write.", "too_large")
-    columns: dict[tuple[str, str], _Column] = defaultdict(lambda: _Column([], [], []))
+    columns: dict[tuple[str, str], list[_Column]] = defaultdict(list)
     for (series, *keys), rows in tables.items():
-        places, stamps, *found = zip(*rows, strict=True)
+        places, ticks, *found = zip(*rows, strict=True)
+        stamps = np.array(ticks, np.int64) * tick_ns
         for key, cells in zip(keys, found, strict=True):
-            column = columns[series, key]
-            column.places.extend(places)
-            column.stamps.extend(stamps)
-            column.cells.extend(cells)
+            columns[series, key].append(_Column(places, stamps, cells))
     if len(columns) > _MAX_FIELDS:
         raise TooLarge(f"The write has more than {_MAX_FIELDS} fields and tag sets. Split it.", "too_large")
-    fields = {}
-    for (series, key), column in columns.items():
-        labels = [_unescaped(label) for label in _LABEL.findall(series)]
-        fields[Field(series, (*labels[1:], *labels[:1]), _unescaped(key))] = _samples(key, column, tick_ns)
+    with np.errstate(over="ignore"):
+        fields = {_field(*name): _samples(name[1], _joined(parts)) for name, parts in columns.items()}
     return Points(fields, tick_ns, fault)
+
+
+def _field(series: str, key: str) -> Field:
+    labels = [_unescaped(label) for label in _LABEL.findall(series)]
+    return Field(series, (*labels[1:], *labels[:1]), _unescaped(key))
+
+
+def _joined(parts: list[_Column]) -> _Column:
+    """In the order of their lines."""
+    if len(parts) == 1:
+        return parts[0]
+    places, cells = [place for part in parts for place in part.places], [cell for part in parts for cell in part.cells]
+    order = np.argsort(places, kind="stable")
+    stamps = np.concatenate([part.stamps for part in parts])
+    return _Column(sorted(places), stamps[order], [cells[at] for at in order.tolist()])
 
 
 def _tables(text: str, tick_ns: int) -> tuple[dict[tuple[str, ...], list[tuple[Any, ...]]], str | None]:
@@ -92,26 +108,26 @@ def _pairs(text: str) -> tuple[Sequence[str], Sequence[str]]:
     return parts[::2], parts[1::2]
 
 
-def _samples(key: str, column: _Column, tick_ns: int) -> Samples:
+def _samples(key: str, column: _Column) -> Samples:
     """A number in quotes is a number. Other text, a boolean, or what float32 cannot hold is left out."""
-    places, stamps, cells = column
-    numbers, is_text = cells, False
-    if not all(map(_NUMBER.fullmatch, cells)):
+    _, stamps, cells = column
+    numbers, values, is_text = cells, None, False
+    if _DECIMALS.fullmatch("".join(cells)):
+        with suppress(ValueError):
+            values = np.fromiter(map(float, cells), np.float32, len(cells))
+    if values is None:
         is_text = not any(map(_NUMBER.fullmatch, cells))
         bare = (cell.strip('" ') for cell in cells)
         numbers = [cell if _NUMBER.fullmatch(cell) else "inf" for cell in bare]
-    with np.errstate(over="ignore"):
         values = np.array([cell.rstrip("iu") for cell in numbers], float).astype(np.float32)
-    samples = Samples(np.array(stamps, np.int64) * tick_ns, values, is_text)
-    if places == sorted(places) and not np.isinf(values).any():
-        return samples
-    fault, is_bad, order = None, np.isinf(values), np.argsort(places)
-    for at in np.flatnonzero(is_bad)[:1]:
-        why = "not a number" if numbers[at] == "inf" else "too large for float32"
-        fault = f"The field {key[:80]!r} has {cells[at][:40]!r}, which is {why}."
-    kept = order[~is_bad[order]]
-    return Samples(samples.stamps[kept], values[kept], is_text, fault)
+    is_bad = np.isinf(values)
+    if not np.count_nonzero(is_bad):
+        return Samples(stamps, values, is_text)
+    at = int(is_bad.argmax())
+    why = "not a number" if numbers[at] == "inf" else "too large for float32"
+    fault = f"The field {key[:80]!r} has {cells[at][:40]!r}, which is {why}."
+    return Samples(stamps[~is_bad], values[~is_bad], is_text, fault)
 
 
 def _unescaped(text: str) -> str:
-    return re.sub(r"\\([, =\\])", r"\1", text)
+    return re.sub(r"\\([, =\\])", r"\1", text) if "\\" in text else text

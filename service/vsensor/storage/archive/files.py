@@ -74,8 +74,9 @@ def checksum(path: Path) -> int | None:
 
 def write_rows(path: Path, stream: Stream, whole: Results, stored: Integers, checkpoints: dict[int, bytes]) -> None:
     """A segment's file, which has the rows at the places `stored`, and the last checkpoint of each block."""
-    config, results, indexes = stream.config, whole, whole.index + stored
-    if len(stored) < len(whole.cells):
+    config, indexes = stream.config, whole.index + stored
+    results = whole.between(indexes[0], indexes[-1] + 1)
+    if len(stored) < len(results.cells):
         cells = whole.cells.view(PACKED_CELL).take(stored, 0).view(whole.cells.dtype)
         results = Results(whole.index, whole.measured.take(stored, 0), cells)
     assert config.start_ms is not None

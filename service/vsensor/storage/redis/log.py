@@ -138,10 +138,11 @@ def id_ranges(spans: Iterable[Span]) -> list[tuple[bytes, bytes]]:
     return [(b"%d-%d" % first, b"%d-%d" % last) for first, last in ranges]
 
 
-def paste(entries: Iterable[tuple[bytes, dict[bytes, bytes]]], start: int, rows: Rows) -> None:
-    """Apply entries, in their order, to the rows from `start` on. Later results take the place of earlier ones."""
+def paste(entries: Iterable[tuple[bytes, dict[bytes, bytes]]], chunks: range, start: int, rows: Rows) -> None:
+    """Apply some chunks' entries, in order, to the rows from `start` on. Later results take the place of earlier."""
     stop, width = start + len(rows.bits), rows.bits.shape[1]
-    for kind, first, columns, content in _joined_fields(entries, width):
+    own = (fields for entry_id, fields in entries if int(entry_id.partition(b"-")[2]) in chunks)
+    for kind, first, columns, content in _joined_fields(own, width):
         if kind == _SAMPLES:
             bits = np.frombuffer(content, np.uint32).reshape(-1, len(columns) or width)
             Run(first, bits, list(columns) or None).paste(start, rows.bits)
@@ -156,16 +157,12 @@ def paste(entries: Iterable[tuple[bytes, dict[bytes, bytes]]], start: int, rows:
             rows.checkpoints[first + 1] = content
 
 
-def _joined_fields(
-    entries: Iterable[tuple[bytes, dict[bytes, bytes]]], width: int
-) -> Iterator[tuple[bytes, int, bytes, bytes]]:
+def _joined_fields(entries: Iterable[dict[bytes, bytes]], width: int) -> Iterator[tuple[bytes, int, bytes, bytes]]:
     """Each one's kind, first row, columns and content. Those that follow each other are joined."""
     found: list[tuple[bytes, int, bytes, list[bytes]]] = []
     growing: dict[tuple[bytes, bytes], Any] = {}  # By kind and columns: the next row, and the parts before it.
-    for _, fields in entries:
+    for fields in entries:
         for name, content in fields.items():
-            if name == b"head":
-                continue
             _, kind, row, columns = name.split(b" ")
             first, (end, parts) = int(row), growing.get((kind, columns), (None, None))
             if first != end or kind == _STATE:

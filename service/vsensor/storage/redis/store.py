@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import redis
 
 from vsensor.engine.results import CELL
 from vsensor.errors import Conflict, Unavailable
-from vsensor.storage.records import ABSENT, FORMAT, Change, Config, Rows, Stream
+from vsensor.storage.records import ABSENT, CHUNK_ROWS, FORMAT, Change, Config, Rows, Stream
 from vsensor.storage.redis import log
 from vsensor.storage.redis.connection import Redis, Replies, reaching
 from vsensor.storage.redis.keys import NAMES, Keys, key
@@ -21,6 +22,7 @@ from vsensor.storage.redis.manifest import Manifest, Manifests
 from vsensor.storage.redis.migration import FORMATS, migrate
 
 _READ_ATTEMPTS = 20
+_CELLS_A_READ = 2**16  # More would hold up Redis's commits, and take fresh memory for each copy.
 _MOVE_S = 0.1
 _WATCH_MS = 1000  # Deleting a log does not wake those who wait on it, so they look again this often.
 _REGISTER = b"""#!lua
@@ -126,12 +128,14 @@ class Store:
         keys, shape = Keys.of(stream), (stop - start, len(stream.config.channels))
         rows = Rows(np.full(shape, ABSENT), np.zeros(shape, CELL), {})
         manifest, spans, _ = self.manifests.holdings(stream, start, stop)
-        if spans:
+        at_once = max(_CELLS_A_READ // CHUNK_ROWS // shape[1], 1)
+        for number, group in groupby(spans, lambda span: span.chunk // at_once):
             pipeline = self.redis.client.pipeline(transaction=False)
-            for first, last in log.id_ranges(spans):
+            for first, last in log.id_ranges(group):
                 pipeline.xrange(keys.log, first, last)
             *found, stored = pipeline.hget(keys.state, "manifest").execute()
-            log.paste((entry for entries in found for entry in entries), start, rows)
+            chunks = range(number * at_once, (number + 1) * at_once)
+            log.paste((entry for entries in found for entry in entries), chunks, start, rows)
             manifest = Manifest.parse(stored)
         return rows, manifest
 

@@ -34,11 +34,15 @@ def frames_of(points: Points, transaction: Transaction) -> Cut:
     before_step, after_step = dict[str, Samples](), dict[str, Samples]()
     for name, fields in by_channel(points, transaction, cut.faults).items():
         cut.faults.extend(VsensorError(samples.fault, "bad_frame") for samples in fields if samples.fault)
-        stamps = np.concatenate([samples.stamps for samples in fields])
-        values = np.concatenate([samples.values for samples in fields])
+        stamps, values, *_ = fields[0]
+        if len(fields) > 1:
+            stamps = np.concatenate([samples.stamps for samples in fields])
+            values = np.concatenate([samples.values for samples in fields])
         step = len(stamps) if _is_rising(stamps) else _step_back(stamps, values, config.rate_hz)
         if step:
-            before_step[name] = Samples(stamps[:step], values[:step])
+            before_step[name] = (
+                Samples(stamps, values) if step == len(stamps) else Samples(stamps[:step], values[:step])
+            )
         if step < len(stamps):
             after_step[name] = Samples(stamps[step:], values[step:])
     for part in (before_step, after_step):
@@ -58,7 +62,7 @@ def set_aside(values: Floats) -> str:
 
 
 def _is_rising(stamps: Integers) -> bool:
-    return bool((stamps[1:] > stamps[:-1]).all())
+    return not np.count_nonzero(stamps[1:] <= stamps[:-1])
 
 
 def _step_back(stamps: Integers, values: Floats, rate_hz: float) -> int:
@@ -99,6 +103,9 @@ def _by_clock(channels: _Channels) -> list[tuple[Integers, _Channels]]:
     groups: list[tuple[Integers, _Channels]] = []
     for name, (times, values) in sorted(channels.items(), key=lambda item: -len(item[1][0])):
         for number, (axis, members) in enumerate(groups):
+            if times is axis:
+                members[name] = times, values
+                break
             shared = axis.take(np.searchsorted(axis, times), mode="clip") == times
             if 2 * shared.sum() >= len(times):
                 groups[number] = axis if shared.all() else np.union1d(axis, times), members | {name: (times, values)}
@@ -122,7 +129,7 @@ def _runs(axis: Integers, members: _Channels, config: Config) -> Iterator[Frame]
     names, shape = np.array(list(members), object), (len(axis), len(members))
     values, absent = np.full(shape, np.nan, np.float32), np.ones(shape, bool)
     for column, (times, samples) in enumerate(members.values()):
-        places = np.searchsorted(axis, times)
+        places = slice(None) if times is axis else np.searchsorted(axis, times)
         values[places, column], absent[places, column] = samples, False
     start = 0
     for _ in range(_MAX_RUNS):
