@@ -2,6 +2,7 @@
 
 import logging
 import math
+import statistics
 import threading
 import time
 from collections import defaultdict, deque
@@ -22,7 +23,7 @@ from vsensor.storage.redis.store import Store
 logger = logging.getLogger(__name__)
 HOME_LEASE_S = 60  # A folder that no replica has served for this long is no longer waited for.
 _TICK_S, _SWEEP_S, _LONGEST_SWEEP_S = 0.25, 5, 300
-_STILL_S = 45  # With a sweep before it and one after, a quiet stream is archived within a minute.
+_STILL_S = 45  # A stream that has been quiet for so long is archived.
 _BREATH_S = 0.005  # Between the streams of a sweep, or live frames would wait for all of it.
 _SWEEP_SHARE = 0.05  # Of one core.
 _LAST_FILES_S = 3
@@ -34,7 +35,7 @@ class _Memo:
     segment: int = 0  # The chunks of one file.
     grown: int = 0  # The bytes that this process has committed since.
     allowance: float = 0  # So many of those need no thought.
-    is_written_here: bool = False
+    written_at: float = math.inf  # When it last did, unless the files have that.
     is_mended: bool = False
     rows: dict[int, float] = field(default_factory=dict)  # When each row at which the stream grows was first seen.
     saved_at: float = field(default_factory=time.monotonic)  # When its files last had everything, or a segment ended.
@@ -44,10 +45,11 @@ class _Memo:
 
 
 class ArchiveScheduler:
-    """Each process moves the streams that it has made grow, and one at a time sweeps all, for the quiet ones."""
+    """Each process moves the streams that it has written to, and one at a time sweeps all, for what that leaves."""
 
     def __init__(self, store: Store, folder: Folder, recovery: Recovery, retention: Retention) -> None:
         self._store, self._folder, self._recovery, self._retention = store, folder, recovery, retention
+        self._still_s = min(_STILL_S, retention.seconds)
         self._memos: defaultdict[str, _Memo] = defaultdict(_Memo)
         self._grown: set[str] = set()
         self._crowded: set[str] = set()
@@ -68,7 +70,8 @@ class ArchiveScheduler:
             self._stopping.set()
             thread.join()
             self._on_visit = lambda _: None
-            self._save_last_rows()
+            with suppress(Unavailable):  # So that a copy of the archive, once the service has stopped, has everything.
+                self._save_last_rows(math.inf, time.monotonic() + _LAST_FILES_S)
 
     def check(self) -> None:
         """Raise if the archive cannot take rows."""
@@ -93,9 +96,9 @@ class ArchiveScheduler:
         """After a commit of so many bytes."""
         memo = self._memos[stream.name]
         memo.grown += size
+        memo.written_at = time.monotonic()
         if memo.grown < memo.allowance:
             return
-        memo.is_written_here = True
         chunk, segment = chunk_bytes(stream.config), memo.segment or segment_chunks(stream.config, self._retention)
         memo.allowance = memo.grown + chunk
         if memo.chunks + memo.grown / chunk > self._most_chunks(stream, memo):
@@ -133,15 +136,20 @@ class ArchiveScheduler:
             self._crowded.discard(name)
         self._faults.pop(name, None)
 
-    def sweep(self) -> None:
+    def sweep(self) -> float:
+        """Visit every stream. Returns the CPU seconds that this takes when there is nothing to write."""
         haste, names = Haste.PRESSED if self._store.redis.is_nearly_full() else Haste.NONE, self._recovery.names()
+        costs = []
         for name in names:
             if self._stopping.wait(min(_BREATH_S, 1 / len(names))):
-                return
+                return 0
+            began = time.thread_time()
             with suppress(Unavailable):  # One node of a cluster may be away.
                 self.visit(name, haste)
+            costs.append(time.thread_time() - began)
         for name in self._memos.keys() - names:
             del self._memos[name]
+        return len(costs) * statistics.median(costs) if costs else 0
 
     def mend(self, seconds: float) -> None:
         """Go on making the rollups that are lacking."""
@@ -164,10 +172,10 @@ class ArchiveScheduler:
             memo.saved_at, memo.segment_number = now, number
         growing = [*cursor.ends, *([cursor.revising.reached] if cursor.revising else [])]
         memo.rows = {row: memo.rows.get(row, now) for row in growing}
-        moving = [row for row, since in memo.rows.items() if now - since < min(_STILL_S, self._retention.seconds)]
+        moving = [row for row, since in memo.rows.items() if now - since < self._still_s]
         if everything or now - memo.saved_at > SEGMENT_S + _STILL_S:  # A slow stream's segment takes days to fill.
             moving, memo.saved_at = [], now
-        if with_events := now - memo.events_at > min(_STILL_S, self._retention.seconds):
+        if with_events := now - memo.events_at > self._still_s:
             memo.events_at = now
         flush.run([*moving, cursor.final] if moving else [], haste, with_events)
         memo.chunks, memo.segment = flush.chunks, flush.manifest.segment_rows // CHUNK_ROWS
@@ -180,13 +188,12 @@ class ArchiveScheduler:
         segment = memo.segment or segment_chunks(config, self._retention)
         return kept_chunks(config, self._retention) + waiting + 2 * segment + 8
 
-    def _save_last_rows(self) -> None:
-        """So that a copy of the archive, taken once the service has stopped, has everything."""
-        deadline = time.monotonic() + _LAST_FILES_S
-        with suppress(Unavailable):
-            for name in [name for name, memo in self._memos.items() if memo.is_written_here]:
-                if time.monotonic() < deadline:
-                    self.visit(name, everything=True)
+    def _save_last_rows(self, quiet_since: float, deadline: float) -> None:
+        """Of the streams that this process wrote to, and has not since. With many streams, sweeps are too far apart."""
+        for name, memo in list(self._memos.items()):
+            if memo.written_at < quiet_since and time.monotonic() < deadline:
+                memo.written_at = math.inf
+                self.visit(name, everything=True)
 
     def _announce(self) -> None:
         if time.monotonic() - self._announced > HOME_LEASE_S / 6:
@@ -207,10 +214,9 @@ class ArchiveScheduler:
                     self._grown.discard(name)
                     if not self._stopping.is_set():
                         self.visit(name)
+                self._save_last_rows(began - self._still_s, began + _LAST_FILES_S)
                 if self._store.manifests.hold(lease, period, if_free=True):
-                    before = time.thread_time()
-                    self.sweep()
-                    period = min(max(pause, (time.thread_time() - before) / _SWEEP_SHARE), _LONGEST_SWEEP_S)
+                    period = min(max(pause, self.sweep() / _SWEEP_SHARE), _LONGEST_SWEEP_S)
                     self._store.manifests.hold(lease, period)
                 self.mend(_TICK_S / 2)
             except Unavailable:
