@@ -12,6 +12,7 @@ from functools import partial
 from vsensor.api.counters import count_stored
 from vsensor.api.sequence import Sequencer
 from vsensor.errors import Unavailable, VsensorError
+from vsensor.streams.cache import Patience
 from vsensor.streams.frames import Frame, Points, Reply
 from vsensor.streams.ingest import Frames, Ingest, Outcomes, internal_error
 from vsensor.wire import binary, lines, text
@@ -64,13 +65,15 @@ class Job:
 class Batcher:
     """Decodes, runs, stores and encodes a batch at a time. A stream's jobs are delivered on the event loop, in order.
 
-    Whatever arrives while a batch is in hand is the next batch: a lone frame never waits for company. The live batcher
-    works on the event loop. What that leaves goes to the `slow` batcher, and a backlog to the `bulk` one, which each
-    work in a thread. Their stream's later frames follow them until that batcher has caught up.
+    Whatever arrives while a batch is in hand is the next batch: a lone frame never waits for company. One with no
+    `patience` works on the event loop, and any other in a thread. What it must leave goes to the `slow` batcher, and a
+    backlog to the `bulk` one. Their stream's later frames follow them until that batcher has caught up.
     """
 
-    def __init__(self, ingest: Ingest, slow: Batcher | None = None, bulk: Batcher | None = None) -> None:
-        self._ingest, self._slow, self._bulk = ingest, slow, bulk
+    def __init__(
+        self, ingest: Ingest, patience: Patience, slow: Batcher | None = None, bulk: Batcher | None = None
+    ) -> None:
+        self._ingest, self._patience, self._slow, self._bulk = ingest, patience, slow, bulk
         self.thread = ThreadPoolExecutor(1, "vsensor-batcher")
         self.load: dict[str, int] = {}  # The bytes of each stream that has a job here, plus one for each job.
         self.busy = asyncio.Lock()  # Held while a batch is in hand.
@@ -87,6 +90,9 @@ class Batcher:
             self._filled.set()
         if self._draining is None:
             self._draining = asyncio.create_task(self._drain())
+
+    def holds(self, stream: str) -> bool:
+        return stream in self.load or bool(self._slow and self._slow.holds(stream))
 
     async def close(self) -> None:
         if self._draining is not None:
@@ -136,7 +142,7 @@ class Batcher:
         size = 0
         while self._waiting and len(batch) < _MAX_BATCH and size < _BATCH_BYTES:
             job = self._waiting.popleft()
-            if self._slow and job.stream in self._slow.load:
+            if self._slow and self._slow.holds(job.stream):
                 self._slow.submit(self._release(job))
             elif self._bulk and (job.stream in self._bulk.load or self.load[job.stream] > _BACKLOG_BYTES):
                 self._bulk.submit(self._release(job))
@@ -151,10 +157,12 @@ class Batcher:
         return job
 
     async def _answers(self, batch: list[Job]) -> list[Answer | None]:
-        if self._slow:
+        if self._patience is Patience.NONE:
             return _encoded(batch, await self._ingest.at_once(_decoded(batch))) if batch else []
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self.thread, lambda: _encoded(batch, self._ingest(_decoded(batch))))
+        return await loop.run_in_executor(
+            self.thread, lambda: _encoded(batch, self._ingest(_decoded(batch), self._patience))
+        )
 
 
 def _decoded(batch: list[Job]) -> Frames:

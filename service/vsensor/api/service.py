@@ -14,7 +14,7 @@ from vsensor.settings import Settings
 from vsensor.storage.door import Storage
 from vsensor.storage.records import Stream
 from vsensor.streams.align.holding import overdue
-from vsensor.streams.cache import Cache
+from vsensor.streams.cache import Cache, Patience
 from vsensor.streams.ingest import Ingest
 from vsensor.streams.queries.estimates import Estimates
 from vsensor.streams.revision import Reviser
@@ -30,8 +30,9 @@ class Service:
         self.received, self.unsent, self.stopping = Budget(), Budget(), Stopping()
         # What takes long, such as a backlog or the solve for a new set of failed channels, holds up no live stream.
         ingest = Ingest(self.storage, self._cache)
-        slow, bulk = Batcher(ingest), Batcher(ingest)
-        self._batchers = Batcher(ingest, slow, bulk), slow, bulk
+        slow, bulk = Batcher(ingest, Patience.ALL), Batcher(ingest, Patience.ALL)
+        reading = Batcher(ingest, Patience.READS, slow)
+        self._batchers = Batcher(ingest, Patience.NONE, reading, bulk), reading, slow, bulk
         self.submit, self.spool = self._batchers[0].submit, Spool(self.write_points)
         self._has_tried_models = False
 

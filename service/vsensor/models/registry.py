@@ -12,7 +12,7 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from vsensor.engine.step import Engine
-from vsensor.errors import NotFound, Unavailable, VsensorError, listed
+from vsensor.errors import MustWait, NotFound, Unavailable, VsensorError, listed
 from vsensor.files import make_folder, staged
 from vsensor.models import bundle
 from vsensor.models.sessions import check_device
@@ -67,9 +67,11 @@ class Registry:
             self._kept_folder(name, version)  # The same bundle may be loaded under another name.
         return self._engine(name, version)
 
-    def of_stream(self, stream: str, name: str, version: str) -> Engine:
-        """The version that a stream runs on."""
+    def of_stream(self, stream: str, name: str, version: str, wait: bool = True) -> Engine:
+        """The version that a stream runs on. Without `wait`, the need to load it raises `MustWait`."""
         if version not in self._loaded:
+            if not wait:
+                raise MustWait
             self.refresh()
         try:
             engine = self._engine(name, version)

@@ -1,6 +1,7 @@
 """What a process keeps of each stream between frames, and how it takes one over. A commit says when that is stale."""
 
 from collections import deque
+from enum import Enum, auto
 from typing import NamedTuple
 
 from vsensor.engine.state import State
@@ -13,6 +14,17 @@ from vsensor.streams.control import existing
 from vsensor.streams.rerun import Rerun
 
 _MOST_STREAMS = 4096
+
+
+class Patience(Enum):
+    """What a caller may wait for. Work that needs more raises `MustWait`."""
+
+    NONE = auto()
+    READS = auto()  # Redis and files.
+    ALL = auto()  # Also a solve, a model's loading, and the archive's catching up.
+
+    def fitted(self, engine: Engine) -> Engine:
+        return engine if self is Patience.ALL else engine.without_solving
 
 
 class Cached(NamedTuple):
@@ -37,15 +49,15 @@ class Cache:
     def put(self, cached: Cached) -> None:
         self._entries[cached.stream.name] = cached
 
-    def load(self, name: str) -> Cached:
+    def load(self, name: str, patience: Patience) -> Cached:
         for entries in (self._entries, self._takeovers):
             for unused in list(entries)[:-_MOST_STREAMS] if len(entries) > _MOST_STREAMS else ():
                 entries.pop(unused, None)
         try:
             stream = existing(self._storage, name)
             config, final, model = stream.config, stream.cursor.final, stream.config.models[-1]
-            engine = self._models.of_stream(name, model.name, model.version)
-            state = self._state(stream, engine) if final > max(model.index, config.origin) else None
+            engine = self._models.of_stream(name, model.name, model.version, wait=patience is Patience.ALL)
+            state = self._state(stream, patience.fitted(engine)) if final > max(model.index, config.origin) else None
             start = state.next_row if state else max(final - engine.card.history, config.origin)
             rows = self._storage.raw(stream, start, max(stream.cursor.ends))
         except Conflict as error:  # What is stored cannot be read. The frame is not to blame.

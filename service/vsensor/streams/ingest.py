@@ -12,7 +12,7 @@ from vsensor.errors import MustWait, Unavailable, VsensorError
 from vsensor.storage import door
 from vsensor.storage.records import Stream
 from vsensor.streams.align.admission import admit
-from vsensor.streams.cache import Cache, Cached
+from vsensor.streams.cache import Cache, Cached, Patience
 from vsensor.streams.control import ATTEMPTS, contended
 from vsensor.streams.frames import Frame, Points, Reply
 from vsensor.streams.transaction import Receipt, Transaction
@@ -50,7 +50,7 @@ class Ingest:
         """For the event loop. It leaves whatever needs more than the commit: a read, a solve, or another attempt."""
         outcomes: Outcomes = {}
         try:
-            prepared = self._prepare(frames, outcomes, may_wait=False)
+            prepared = self._prepare(frames, outcomes, Patience.NONE)
         except Exception:
             prepared = []
         try:
@@ -60,22 +60,24 @@ class Ingest:
             self._conclude(frames, prepared, [error] * len(prepared), outcomes)
         return {name: outcomes.get(name, []) for name in frames}
 
-    def __call__(self, frames: Frames) -> Outcomes:
+    def __call__(self, frames: Frames, patience: Patience = Patience.ALL) -> Outcomes:
         outcomes: Outcomes = {}
         failure = contended()
         try:
             for _ in range(ATTEMPTS):
-                self._isolated({name: waiting for name, waiting in frames.items() if name not in outcomes}, outcomes)
+                self._isolated(
+                    {name: waiting for name, waiting in frames.items() if name not in outcomes}, outcomes, patience
+                )
                 if len(outcomes) == len(frames):
                     return outcomes
         except Unavailable as error:
             failure = error
         return {name: outcomes.get(name, [failure] * len(waiting)) for name, waiting in frames.items()}
 
-    def _isolated(self, frames: Frames, outcomes: Outcomes) -> None:
+    def _isolated(self, frames: Frames, outcomes: Outcomes, patience: Patience) -> None:
         """Where the unforeseen happens, each stream is tried alone, and then its first frame alone."""
         try:
-            prepared = self._prepare(frames, outcomes, may_wait=True)
+            prepared = self._prepare(frames, outcomes, patience)
             # Refusals and resends go through the commit's check too: a stale window may have caused them.
             commits = self._storage.commit([each.transaction.change for each in prepared])
         except Unavailable:
@@ -85,7 +87,7 @@ class Ingest:
                 if name in outcomes:
                     continue
                 if len(frames) > 1 or len(waiting) > 1:
-                    self._isolated({name: waiting if len(frames) > 1 else waiting[:1]}, outcomes)
+                    self._isolated({name: waiting if len(frames) > 1 else waiting[:1]}, outcomes, patience)
                 else:
                     outcomes[name] = [self._failed(name)]
         else:
@@ -98,14 +100,14 @@ class Ingest:
         self._failing.add(name)
         return internal_error()
 
-    def _prepare(self, frames: Frames, outcomes: Outcomes, may_wait: bool) -> list[_Prepared]:
+    def _prepare(self, frames: Frames, outcomes: Outcomes, patience: Patience) -> list[_Prepared]:
         """The streams that are refused, or left, get their `outcomes` here."""
         admitted, cells = [], 0
         for name, waiting in frames.items():
             try:
-                if cells > (_BATCH_CELLS if may_wait else _STREAM_CELLS):
+                if cells > (_STREAM_CELLS if patience is Patience.NONE else _BATCH_CELLS):
                     raise MustWait
-                admitted.append(self._admitted(name, waiting, may_wait))
+                admitted.append(self._admitted(name, waiting, patience))
                 cells += admitted[-1].transaction.cells
             except MustWait:
                 outcomes[name] = []
@@ -132,15 +134,15 @@ class Ingest:
             transaction.finish(parts)
         return done
 
-    def _admitted(self, name: str, frames: Sequence[Frame | Points], may_wait: bool) -> _Prepared:
-        self._storage.scheduler.admit(name, may_wait)
-        if (cached := self._cache.take(name)) is None and not may_wait:
+    def _admitted(self, name: str, frames: Sequence[Frame | Points], patience: Patience) -> _Prepared:
+        self._storage.scheduler.admit(name, wait=patience is Patience.ALL)
+        if (cached := self._cache.take(name)) is None and patience is Patience.NONE:
             raise MustWait
-        transaction = Transaction(self._storage, cached or self._cache.load(name), may_wait)
+        transaction = Transaction(self._storage, cached or self._cache.load(name, patience), patience)
         try:
             receipts = [admit(transaction, frame) for frame in frames if transaction.cells < _STREAM_CELLS]
         except MustWait:
-            if cached:  # The engine has not run, so it is as it was.
+            if cached and patience is Patience.NONE:  # The engine has not run, so it is as it was.
                 self._cache.put(cached)
             raise
         return _Prepared(transaction, receipts, [])

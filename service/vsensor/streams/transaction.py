@@ -14,7 +14,7 @@ from vsensor.storage.records import ABSENT, NULL, Bits, Change, Checkpoint, Conf
 from vsensor.streams.align.arrival import Arrival
 from vsensor.streams.align.pace import now_ms
 from vsensor.streams.align.waiting import wait_rows
-from vsensor.streams.cache import Cached
+from vsensor.streams.cache import Cached, Patience
 from vsensor.streams.frames import LONG_GAP_ROWS
 
 _CHECKPOINT_ROWS = 2048  # About so many are replayed to take a stream over.
@@ -31,10 +31,9 @@ class Receipt(NamedTuple):
 class Transaction:
     """Nothing is stored until its `change` is committed."""
 
-    def __init__(self, storage: Storage, cached: Cached, may_wait: bool) -> None:
-        """Without `may_wait`, the need to read or write anything raises `MustWait`."""
+    def __init__(self, storage: Storage, cached: Cached, patience: Patience) -> None:
         stream, self.pending, self.engine, self.state = cached
-        self.storage, self.stream, self._may_wait = storage, stream, may_wait
+        self.storage, self.stream, self._patience = storage, stream, patience
         self.cursor = cursor = stream.cursor.copy()
         self.change = Change(stream.name, stream, stream.config, cursor)
         self.cells = 0  # What the frames and their replies come to.
@@ -49,7 +48,8 @@ class Transaction:
         return self.change.config
 
     def will_wait(self) -> None:
-        if not self._may_wait:
+        """Before anything is read or written."""
+        if self._patience is Patience.NONE:
             raise MustWait
 
     def reconfigure(self, **updates: Any) -> None:
@@ -181,7 +181,7 @@ class Transaction:
 
     def _run_until(self, final: int) -> None:
         """Give the engine the rows that it needs for the results before `final`."""
-        config, engine = self.config, self.engine if self._may_wait else self.engine.without_solving
+        config, engine = self.config, self._patience.fitted(self.engine)
         first_result = self.state.next_result if self.state else max(self.stream.cursor.final, config.origin)
         if final <= first_result:
             return
