@@ -1,7 +1,7 @@
 """An export of ten million rows in each form, from the archive and Redis, while another stream goes on live.
 
 Exits with 1 unless each has exactly the samples that were sent, and adds under MOST_MB to the service. The peer is
-pyarrow, reading the archive's files itself and writing the same columns.
+pyarrow, reading the archive's files itself and writing their columns, which are fewer.
 """
 
 import argparse
@@ -83,7 +83,7 @@ def peer_seconds(files, out):
     began, writer = time.monotonic(), None
     for path in files:
         file = pq.ParquetFile(path)
-        table = file.read([name for name in file.schema.names if not name.endswith(("index", ".sent"))])
+        table = file.read([name for name in file.schema.names if not name.endswith(("index", ".sent", "_state"))])
         if writer is None:
             is_csv = out.suffix == ".csv"
             writer = pa.csv.CSVWriter(out, table.schema) if is_csv else pq.ParquetWriter(out, table.schema)
