@@ -76,7 +76,7 @@ class Export:
         since = estimated_since(self._stream, self.start, self.stop)
         for results in self._history.stored(self._stream, self.start, self.stop, self._columns):
             self._check_not_deleted()
-            yield self._estimates.completed(self._stream, results, self._columns, since)
+            yield self._estimates.completed(self._history, self._stream, results, self._columns, since)
 
     def _check_not_deleted(self) -> None:
         """The rows of a deleted stream would read as an outage."""
