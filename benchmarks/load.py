@@ -87,9 +87,11 @@ async def drive(build, running, case, streams, messages, period=0):
         else:
             found = np.concatenate([build.estimates(case, reply) for reply in some])
             assert len(found) >= len(case.expected) - case.card.lookahead
-            misses = np.abs(found - case.expected[: len(found)]) / np.nanstd(case.expected)
-            # The release finds fewer faults, so here and there it has other references.
-            assert np.nanmedian(misses) < 1e-3 if build.server == "0.1.0" else np.nanmax(misses) < 1e-4
+            expected, scale = case.expected[: len(found)], np.nanstd(case.expected)
+            if build.server == "0.1.0":  # It finds fewer faults, so here and there it has other references.
+                assert np.nanmedian(np.abs(found - expected)) < 1e-3 * scale
+            else:
+                np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4 * scale)
     for name in own:
         client.call("DELETE", name, purge="true")
     return spent / len(waits), len(waits) / seconds, waits

@@ -53,7 +53,7 @@ def decode(payload: bytes, tick_ns: int) -> Points:
     if len(columns) > _MAX_FIELDS:
         raise TooLarge(f"The write has more than {_MAX_FIELDS} fields and tag sets. Split it.", "too_large")
     with np.errstate(over="ignore"):
-        fields = {_field(*name): _samples(name[1], _joined(parts)) for name, parts in columns.items()}
+        fields = {_field(*name): _samples(name[1], *_joined(parts)) for name, parts in columns.items()}
     return Points(fields, tick_ns, fault)
 
 
@@ -62,14 +62,14 @@ def _field(series: str, key: str) -> Field:
     return Field(series, (*labels[1:], *labels[:1]), _unescaped(key))
 
 
-def _joined(parts: list[_Column]) -> _Column:
-    """In the order of their lines."""
+def _joined(parts: list[_Column]) -> tuple[Integers, Sequence[str]]:
+    """Their stamps and cells, in the order of their lines."""
     if len(parts) == 1:
-        return parts[0]
+        return parts[0].stamps, parts[0].cells
     places, cells = [place for part in parts for place in part.places], [cell for part in parts for cell in part.cells]
     order = np.argsort(places, kind="stable")
     stamps = np.concatenate([part.stamps for part in parts])
-    return _Column(sorted(places), stamps[order], [cells[at] for at in order.tolist()])
+    return stamps[order], [cells[at] for at in order.tolist()]
 
 
 def _tables(text: str, tick_ns: int) -> tuple[dict[tuple[str, ...], list[tuple[Any, ...]]], str | None]:
@@ -108,9 +108,8 @@ def _pairs(text: str) -> tuple[Sequence[str], Sequence[str]]:
     return parts[::2], parts[1::2]
 
 
-def _samples(key: str, column: _Column) -> Samples:
+def _samples(key: str, stamps: Integers, cells: Sequence[str]) -> Samples:
     """A number in quotes is a number. Other text, a boolean, or what float32 cannot hold is left out."""
-    _, stamps, cells = column
     numbers, values, is_text = cells, None, False
     if _DECIMALS.fullmatch("".join(cells)):
         with suppress(ValueError):

@@ -30,7 +30,7 @@ def wrapped(commands: list[Command]) -> list[Command]:
 
 
 def _packed(commands: Sequence[Command]) -> list[bytes]:
-    """The clients' own packers would copy each frame twice more, and take four times as long."""
+    """It copies each frame once, where packing each command apart and joining those would copy it again."""
     parts = []
     for command in commands:
         parts.append(b"*%d\r\n" % len(command))
